@@ -1,0 +1,75 @@
+//! What the API's job types mean, beyond their fields.
+
+use std::fmt;
+
+use crate::{Error, JobSpec, JobState, job_spec::Body};
+
+/// The queue of a playbook that names none.
+pub const PLAYBOOK_QUEUE: &str = "playbook";
+
+/// The values of `Error.type` that Retake itself gives.
+pub mod error_type {
+    pub const DEFAULT: &str = "Exception";
+    pub const BUSINESS: &str = "BusinessRuleException";
+    pub const TIMEOUT: &str = "TimeoutException";
+    pub const DEADLINE: &str = "DeadlineExceeded";
+    pub const WORKER_LOST: &str = "WorkerLost";
+    pub const LIMIT: &str = "LimitExceeded";
+    pub const INVALID_REPORT: &str = "InvalidReport";
+}
+
+impl Error {
+    pub fn new(kind: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { r#type: kind.into(), message: message.into(), ..Self::default() }
+    }
+}
+
+impl JobSpec {
+    /// The queue that the spec names, or the default for its body.
+    pub fn queue_or_default(&self) -> &str {
+        match &self.body {
+            _ if !self.queue.is_empty() => &self.queue,
+            Some(Body::Handler(handler)) => handler,
+            _ => PLAYBOOK_QUEUE,
+        }
+    }
+}
+
+impl JobState {
+    /// Every state that a job can be in.
+    pub const ALL: [Self; 8] = [
+        Self::Scheduled,
+        Self::Ready,
+        Self::Running,
+        Self::Waiting,
+        Self::Cancelling,
+        Self::Succeeded,
+        Self::Failed,
+        Self::Cancelled,
+    ];
+
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled)
+    }
+
+    /// The lower-case name, as in `Queue.counts`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unspecified => "unspecified",
+            Self::Scheduled => "scheduled",
+            Self::Ready => "ready",
+            Self::Running => "running",
+            Self::Waiting => "waiting",
+            Self::Cancelling => "cancelling",
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl fmt::Display for JobState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}

@@ -1,0 +1,24 @@
+//! Retake's gRPC API: the types generated from `retake/v1/*.proto`, with the limits and checks that
+//! clients, workers and the orchestrator share.
+
+mod invalid;
+mod job;
+pub mod json;
+pub mod limits;
+pub mod policy;
+pub mod time;
+
+#[allow(clippy::large_enum_variant)]
+mod generated {
+    tonic::include_proto!("retake.v1");
+}
+
+pub use generated::*;
+pub use invalid::Invalid;
+pub use job::{PLAYBOOK_QUEUE, error_type};
+
+/// The encoded `FileDescriptorSet` of the API and its imports, for reflection.
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+/// Where an orchestrator listens unless told otherwise.
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7711";
