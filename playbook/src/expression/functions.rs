@@ -1,0 +1,53 @@
+//! The functions that playbooks add to CEL's own.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use cel::{
+    ExecutionError,
+    common::{
+        types::{CelBytes, CelInt, CelString},
+        value::{CowVal, Val},
+    },
+};
+use hmac::{Hmac, Mac};
+use sha2::{Digest, Sha256};
+
+use super::bridge::to_value;
+use crate::Value;
+
+pub(super) const NAMES: [&str; 9] =
+    ["to_json", "from_json", "base64", "hex", "sha256", "hmac_sha256", "lower", "upper", "lists.range"];
+
+pub(super) fn failure(problem: impl ToString) -> ExecutionError {
+    ExecutionError::function_error("", problem)
+}
+
+/// `None` if no function here has this name and takes such arguments.
+pub(super) fn call<'b, 'v>(name: &str, args: &[CowVal]) -> Option<Result<CowVal<'b, 'v>, ExecutionError>> {
+    let string = |text: String| CowVal::owned(CelString::from(text));
+    let digest = |digest: &[u8]| CowVal::owned(CelBytes::from(digest.to_vec()));
+    Some(match (name, args) {
+        ("to_json", [value]) => to_value(&**value).map(|value| string(value.to_string())).map_err(failure),
+        ("from_json", [json]) => match serde_json::from_slice::<Value>(bytes(&**json)?) {
+            Ok(value) => Ok(CowVal::Owned(value.as_val().clone_as_boxed())),
+            Err(error) => Err(failure(format!("invalid JSON: {error}"))),
+        },
+        ("base64", [data]) => Ok(string(BASE64_STANDARD.encode(bytes(&**data)?))),
+        ("hex", [data]) => Ok(string(hex::encode(bytes(&**data)?))),
+        ("sha256", [data]) => Ok(digest(&Sha256::digest(bytes(&**data)?))),
+        ("hmac_sha256", [key, data]) => {
+            let mac = Hmac::<Sha256>::new_from_slice(bytes(&**key)?).ok()?;
+            Ok(digest(&mac.chain_update(bytes(&**data)?).finalize().into_bytes()))
+        }
+        ("lower", [text]) => Ok(string(text.downcast_ref::<CelString>()?.inner().to_lowercase())),
+        ("upper", [text]) => Ok(string(text.downcast_ref::<CelString>()?.inner().to_uppercase())),
+        ("lists.range", [end]) => {
+            Ok(CowVal::owned((0..*end.downcast_ref::<CelInt>()?.inner()).map(Value::from).collect::<Value>()))
+        }
+        _ => return None,
+    })
+}
+
+fn bytes<'b>(val: &'b (dyn Val + '_)) -> Option<&'b [u8]> {
+    let text = val.downcast_ref::<CelString>().map(|text| text.inner().as_bytes());
+    text.or_else(|| val.downcast_ref::<CelBytes>().map(CelBytes::inner))
+}

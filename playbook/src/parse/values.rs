@@ -1,0 +1,122 @@
+//! Turns the nodes of an activity's fields into templates and conditions.
+
+use super::{
+    mistake::Mistake,
+    names::Names,
+    yaml::{Content, Node, QUOTE_IT},
+};
+use crate::{
+    RetryCondition, Value,
+    expression::Expression,
+    fields,
+    grammar::{Field, Kind},
+    template::{OPEN, Template},
+};
+
+pub(super) fn not_a_block(name: &str) -> String {
+    format!("'{name}' must be an array of activities.")
+}
+
+/// Pairs the entries of a map with their fields, none unknown and none that is required missing.
+pub(super) fn record<'a>(
+    what: &str,
+    node: &'a Node,
+    fields: &'static [Field],
+) -> Result<Vec<(&'static Field, &'a Node)>, Mistake> {
+    let names = || fields.iter().map(|field| field.name);
+    let entries = match node.entries() {
+        Some(entries) => entries,
+        None if node.scalar().is_some_and(Value::is_null) && fields.iter().any(|field| field.required) => &[],
+        None => {
+            return Err(node.at.mistake(format!("{what} must be a map of {}", names().collect::<Vec<_>>().join(", "))));
+        }
+    };
+    let mut given = Vec::new();
+    for entry in entries {
+        let field = fields.iter().find(|field| field.name == entry.key);
+        given.push((field.ok_or_else(|| entry.at.unknown("field", &entry.key, names()))?, &entry.value));
+    }
+    match fields.iter().find(|field| field.required && entries.iter().all(|entry| entry.key != field.name)) {
+        Some(Field { name, kind: Kind::Block, .. }) => Err(node.at.mistake(not_a_block(name))),
+        Some(Field { name, .. }) => Err(node.at.mistake(format!("{what} needs '{name}'"))),
+        None => Ok(given),
+    }
+}
+
+pub(super) fn field(field: &Field, node: &Node, names: &mut Names) -> Result<Template, Mistake> {
+    let template = match field.kind {
+        Kind::When => {
+            let source = bare(node)?;
+            RetryCondition::parse(&source).map_err(|problem| bad_expression(node, problem))?;
+            Template::Constant(source.into())
+        }
+        Kind::Record(inner) if node.text().is_none_or(|text| !text.starts_with(OPEN)) => {
+            let mut entries = Vec::new();
+            for (inner, node) in record(&format!("'{}'", field.name), node, inner)? {
+                entries.push((inner.name.into(), self::field(inner, node, names)?));
+            }
+            Template::map(entries)
+        }
+        _ => template(node, names)?,
+    };
+    check_constants(field.kind, &template).map_err(|problem| node.at.mistake(format!("'{}' {problem}", field.name)))?;
+    Ok(match (field.kind, template) {
+        (Kind::Url, Template::Text(pieces)) => Template::Url(pieces),
+        (_, template) => template,
+    })
+}
+
+fn check_constants(kind: Kind, template: &Template) -> Result<(), String> {
+    match (kind, template) {
+        (_, Template::Constant(value)) => fields::check(kind, value),
+        (Kind::ListOf(_), Template::List(items)) => {
+            fields::check(kind, &items.iter().filter_map(Template::constant).cloned().collect())
+        }
+        // Whatever the expressions give, the result is a string.
+        (
+            Kind::ListOf(_) | Kind::Pairs | Kind::Record(_) | Kind::Flag | Kind::Number | Kind::Whole(..),
+            Template::Text(_),
+        ) => fields::check(kind, &"".into()),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn template(node: &Node, names: &mut Names) -> Result<Template, Mistake> {
+    Ok(match (&*node.content, node.text()) {
+        (_, Some(text)) => {
+            let template = Template::parse(text).map_err(|problem| bad_expression(node, problem))?;
+            template.expressions().into_iter().try_for_each(|expression| names.read_by(expression, node.at))?;
+            template
+        }
+        (Content::Scalar(value), _) => Template::Constant(value.clone()),
+        (Content::List(items), _) => {
+            Template::list(items.iter().map(|item| template(item, names)).collect::<Result<_, _>>()?)
+        }
+        (Content::Map(entries), _) => {
+            let entries = entries.iter().map(|entry| Ok((entry.key.clone(), template(&entry.value, names)?)));
+            Template::map(entries.collect::<Result<_, _>>()?)
+        }
+    })
+}
+
+pub(super) fn condition(node: &Node, names: &mut Names) -> Result<Expression, Mistake> {
+    let expression = Expression::parse(&bare(node)?).map_err(|problem| bad_expression(node, problem))?;
+    names.read_by(&expression, node.at)?;
+    Ok(expression)
+}
+
+/// A condition's CEL. The braces that other fields need are allowed around it.
+fn bare(node: &Node) -> Result<String, Mistake> {
+    let value = node.scalar().filter(|value| !value.is_null());
+    let text = value.ok_or_else(|| node.at.mistake(format!("a condition must be CEL text; {QUOTE_IT}")))?.to_text();
+    Ok(text.trim().strip_prefix(OPEN).and_then(|inner| inner.strip_suffix("}}")).unwrap_or(&text).into())
+}
+
+fn bad_expression(node: &Node, problem: String) -> Mistake {
+    match node.before_comment {
+        true => {
+            node.at.mistake(format!("{problem} (` #` starts a comment; if it is part of the expression, {QUOTE_IT})"))
+        }
+        false => node.at.mistake(problem),
+    }
+}

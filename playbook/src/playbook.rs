@@ -1,0 +1,102 @@
+//! A playbook that has been parsed and checked.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use retake_proto::RetryPolicy;
+
+use crate::{
+    Mistake,
+    expression::{Expression, Path},
+    grammar::{ACTIVITIES, Activity, Field},
+    parse,
+    template::Template,
+};
+
+/// A step's position in the text, counted over all blocks.
+pub(crate) type StepIndex = usize;
+
+#[derive(Debug)]
+pub struct Playbook {
+    pub(crate) steps: Vec<Step>,
+    pub(crate) defaults: Defaults,
+}
+
+/// What a playbook says about its jobs, for a submission that does not.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Defaults {
+    pub queue: Option<String>,
+    pub retry: Option<RetryPolicy>,
+    pub timeout: Option<Duration>,
+}
+
+impl Playbook {
+    /// Reads YAML or JSON, and refuses every mistake that can be seen without running it.
+    pub fn parse(text: &str) -> Result<Self, Mistake> {
+        parse::playbook(text)
+    }
+
+    pub fn defaults(&self) -> &Defaults {
+        &self.defaults
+    }
+
+    /// Every step in the order of the text, nested ones after the step that holds them.
+    pub fn outline(&self) -> &[Step] {
+        &self.steps
+    }
+
+    /// The steps in the blocks of a step, however deep.
+    pub(crate) fn inside(&self, step: StepIndex) -> &[Step] {
+        &self.steps[step + 1..self.steps[step].end]
+    }
+}
+
+#[derive(Debug)]
+pub struct Step {
+    /// What `Job.step` holds at this step: its `name`, or else its path, as in `steps[0].try.body[1].http`.
+    pub id: String,
+    pub line: usize,
+    /// How many steps hold this one.
+    pub depth: usize,
+    /// The field that holds it: `steps`, `body`, `then`, `else`, `catch` or `finally`.
+    pub block: &'static str,
+    pub(crate) kind: Activity,
+    /// The activity's value, less its blocks, its condition and its variable.
+    pub(crate) argument: Template,
+    pub(crate) condition: Option<Expression>,
+    /// The name under which a `for_each` gives each item.
+    pub(crate) item: Option<String>,
+    /// The variables of a `set`.
+    pub(crate) assignments: Vec<(String, Template)>,
+    pub(crate) output: Option<String>,
+    /// Each block that is given, with its first step unless it is empty.
+    pub(crate) blocks: Vec<(&'static str, Option<StepIndex>)>,
+    /// The step after it in its block.
+    pub(crate) next: Option<StepIndex>,
+    /// The index after its last nested step.
+    pub(crate) end: StepIndex,
+}
+
+impl Step {
+    /// The activity's name, as in `http`.
+    pub fn activity(&self) -> &'static str {
+        self.grammar().name
+    }
+
+    pub(crate) fn grammar(&self) -> &'static Field {
+        &ACTIVITIES[self.kind as usize].1
+    }
+
+    /// `None` if the block is not given, and `Some(None)` if it is empty.
+    pub(crate) fn first_of(&self, block: &str) -> Option<Option<StepIndex>> {
+        self.blocks.iter().find(|(name, _)| *name == block).map(|(_, first)| *first)
+    }
+
+    pub(crate) fn reads(&self) -> BTreeSet<&Path> {
+        let templates = self.assignments.iter().map(|(_, value)| value).chain([&self.argument]);
+        templates.flat_map(Template::expressions).chain(&self.condition).flat_map(Expression::reads).collect()
+    }
+
+    pub(crate) fn writes(&self) -> impl Iterator<Item = &str> {
+        self.assignments.iter().map(|(name, _)| name).chain(&self.output).map(String::as_str)
+    }
+}
