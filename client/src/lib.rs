@@ -1,1 +1,34 @@
+//! Submits, follows and controls Retake jobs.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//!
+//! use retake_client::{Client, NewJob, Retry};
+//!
+//! # async fn example() -> Result<(), retake_client::Error> {
+//! let client = Client::connect("127.0.0.1:7711").await?;
+//! let job = NewJob::handler("greet").input("Ada").retry(Retry::attempts(3).delay(Duration::from_secs(2)));
+//! let greeting: String = client.run(job).await?;
+//! # Ok(())
+//! # }
+//! ```
 
+mod batch;
+mod client;
+mod error;
+mod merge;
+mod new_job;
+mod operate;
+mod resend;
+mod retry;
+mod server;
+mod watch;
+
+pub use batch::Submitted;
+pub use client::Client;
+pub use error::{Error, Result, root_cause};
+pub use new_job::NewJob;
+pub use retake_proto::{self as proto, Job, JobFilter, JobState, Queue, QueueSettings};
+pub use retry::Retry;
+pub use server::{Channel, Endpoint, Server};
+pub use tonic::Code;

@@ -1,0 +1,131 @@
+//! One `SubmitJobs` call: what fits in it, and sending it until every job has an answer.
+
+use prost::Message;
+use retake_proto::{JobSpec, SubmitJobsRequest, submit_jobs_response};
+use tokio::time::Instant;
+use tonic::Status;
+
+use crate::{
+    Result,
+    error::required,
+    resend::{Caller, is_unavailable},
+};
+
+const MOST_JOBS: usize = 1_000;
+const MOST_BYTES: usize = 2 << 20;
+
+/// A job that Retake has stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Submitted {
+    pub id: String,
+    /// The key that you gave was already known, with the same spec, so nothing new was stored.
+    pub duplicate: bool,
+}
+
+/// A spec with a key, which makes it safe to send twice.
+pub(crate) struct Keyed {
+    spec: JobSpec,
+    generated: bool,
+}
+
+impl From<JobSpec> for Keyed {
+    fn from(mut spec: JobSpec) -> Self {
+        let generated = spec.key.is_empty();
+        if generated {
+            spec.key = random_key();
+        }
+        Self { spec, generated }
+    }
+}
+
+/// 16 letters and digits, about 95 bits: short, because Redis holds a job's key several times.
+fn random_key() -> String {
+    const ALPHABET: &[u8] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+    let mut key = String::with_capacity(16);
+    for mut bits in rand::random::<[u64; 2]>() {
+        for _ in 0..8 {
+            key.push(ALPHABET[(bits % 62) as usize].into());
+            bits /= 62;
+        }
+    }
+    key
+}
+
+#[derive(Default)]
+pub(crate) struct Batch {
+    jobs: Vec<Keyed>,
+    bytes: usize,
+}
+
+impl Batch {
+    /// Takes the job if it fits. One that is too large for any batch gets its own, and is refused alone.
+    pub fn offer(&mut self, job: Keyed) -> Option<Keyed> {
+        let bytes = self.bytes + job.spec.encoded_len();
+        if !self.jobs.is_empty() && (self.jobs.len() == MOST_JOBS || bytes > MOST_BYTES) {
+            return Some(job);
+        }
+        self.bytes = bytes;
+        self.jobs.push(job);
+        None
+    }
+
+    /// Gives one result for each job, in order. Patience counts from `since`.
+    pub async fn send(self, caller: &Caller, since: Instant) -> Vec<Result<Submitted>> {
+        let mut backoff = caller.backoff(since);
+        let mut results = send_once(caller, self.jobs.iter().collect()).await;
+        while results.iter().any(is_unavailable) && backoff.pause().await {
+            let open = self.jobs.iter().zip(&mut results).filter(|(_, result)| is_unavailable(result));
+            let (jobs, places): (Vec<_>, Vec<_>) = open.unzip();
+            for (place, result) in places.into_iter().zip(send_once(caller, jobs).await) {
+                *place = result;
+            }
+        }
+        results
+    }
+}
+
+async fn send_once(caller: &Caller, jobs: Vec<&Keyed>) -> Vec<Result<Submitted>> {
+    let request = SubmitJobsRequest { jobs: jobs.iter().map(|job| job.spec.clone()).collect() };
+    let mut answers = match caller.jobs().submit_jobs(request).await {
+        Ok(response) => response.into_inner().results.into_iter(),
+        Err(status) => return vec![Err(caller.error(&status)); jobs.len()],
+    };
+    let result = |job: &Keyed| match required(answers.next())? {
+        // Only this client knows a generated key, so its duplicate is a resend of our own.
+        submit_jobs_response::Result { code: 0, id, duplicate, .. } => {
+            Ok(Submitted { id, duplicate: duplicate && !job.generated })
+        }
+        refusal => Err(caller.error(&Status::new(refusal.code.into(), refusal.message))),
+    };
+    jobs.into_iter().map(result).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn job(bytes: usize) -> Keyed {
+        JobSpec { input: "1".repeat(bytes), ..JobSpec::default() }.into()
+    }
+
+    #[test]
+    fn a_batch_is_bounded_by_count() {
+        let mut batch = Batch::default();
+        assert_eq!((0..2_000).take_while(|_| batch.offer(job(1)).is_none()).count(), MOST_JOBS);
+    }
+
+    #[test]
+    fn a_huge_job_shares_no_batch() {
+        for (first, second) in [(MOST_BYTES, 1), (1, MOST_BYTES)] {
+            let mut batch = Batch::default();
+            assert!(batch.offer(job(first)).is_none() && batch.offer(job(second)).is_some());
+        }
+    }
+
+    #[test]
+    fn a_generated_key_is_short_and_safe_in_urls_and_command_lines() {
+        let key = random_key();
+        assert!(key.len() == 16 && key.bytes().all(|byte| byte.is_ascii_alphanumeric()), "{key}");
+        assert_ne!(key, random_key());
+    }
+}

@@ -1,0 +1,57 @@
+use retake_proto::{Invalid, Job};
+use tonic::{Code, Status};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Refused before anything was sent.
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    /// No orchestrator could answer in time. What was asked may or may not have been done.
+    #[error("Retake is unavailable at {url}: {cause}")]
+    Unavailable { url: String, cause: String },
+    /// The orchestrator said no.
+    #[error("{message}")]
+    Refused { code: Code, message: String },
+    /// The job ended as failed. `Job::error` has its last attempt's error.
+    #[error("job {} failed: {}", .0.id, .0.message)]
+    Failed(Box<Job>),
+    #[error("job {} was cancelled", .0.id)]
+    Cancelled(Box<Job>),
+    /// The job succeeded, with an output of another shape than was asked for.
+    #[error("the output of job {} does not fit its type: {problem}", job.id)]
+    Output { job: Box<Job>, problem: String },
+}
+
+impl Error {
+    /// The gRPC code of a call that failed. `None` when the error is about how a job ended.
+    pub fn code(&self) -> Option<Code> {
+        match self {
+            Self::Invalid(_) => Some(Code::InvalidArgument),
+            Self::Unavailable { .. } => Some(Code::Unavailable),
+            Self::Refused { code, .. } => Some(*code),
+            Self::Failed(_) | Self::Cancelled(_) | Self::Output { .. } => None,
+        }
+    }
+
+    pub(crate) fn from_status(status: &Status, url: &str) -> Self {
+        // Only a status that the transport made has a source, and its code says little.
+        if status.code() == Code::Unavailable || std::error::Error::source(status).is_some() {
+            return Self::Unavailable { url: url.to_owned(), cause: root_cause(status) };
+        }
+        Self::Refused { code: status.code(), message: status.message().to_owned() }
+    }
+}
+
+/// The most telling text of a status: `Connection refused` rather than `transport error`.
+pub fn root_cause(status: &Status) -> String {
+    let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
+    causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
+}
+
+/// Unwraps a field that the API always sets.
+pub(crate) fn required<T>(field: Option<T>) -> Result<T> {
+    field.ok_or_else(|| Error::Refused { code: Code::Internal, message: "the server's answer is incomplete".into() })
+}
