@@ -1,1 +1,46 @@
+//! Runs Retake jobs with plain async functions.
+//!
+//! ```no_run
+//! use retake_worker::{Context, Failure, Worker};
+//!
+//! async fn greet(_: Context, name: String) -> Result<String, Failure> {
+//!     if name.is_empty() {
+//!         return Err(Failure::business("nobody to greet"));
+//!     }
+//!     Ok(format!("Hello, {name}"))
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), retake_worker::Error> {
+//!     Worker::new("127.0.0.1:7711").handler("greet", greet).run().await
+//! }
+//! ```
 
+mod body;
+mod context;
+#[cfg(feature = "exec")]
+mod exec;
+mod failure;
+mod handlers;
+mod link;
+mod news;
+mod pool;
+#[cfg(feature = "exec")]
+pub mod process;
+mod session;
+mod signals;
+mod testing;
+mod worker;
+
+pub use body::Playbooks;
+pub use context::Context;
+#[cfg(feature = "exec")]
+pub use exec::Exec;
+pub use failure::Failure;
+pub use handlers::Handlers;
+pub use retake_client::Server;
+pub use retake_proto::{self as proto, Outcome};
+pub use signals::Signals;
+pub use testing::TestJob;
+pub use tokio_util::sync::CancellationToken;
+pub use worker::{Error, Worker};

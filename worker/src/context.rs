@@ -1,0 +1,161 @@
+use std::{mem, sync::Arc, time::Duration};
+
+use parking_lot::{Mutex, MutexGuard};
+use retake_proto::{Assignment, Error, json, limits};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Failure, news::News, pool::Event};
+
+/// A handler's view of its attempt. Cheap to clone.
+#[derive(Clone)]
+pub struct Context(Arc<Attempt>);
+
+struct Attempt {
+    assignment: Assignment,
+    token: CancellationToken,
+    news: Mutex<News>,
+    audience: Audience,
+}
+
+/// Who hears an attempt's news.
+pub(crate) enum Audience {
+    Pool(mpsc::UnboundedSender<Event>),
+    /// The attempt that called this handler in place.
+    Caller(Context),
+    Test,
+}
+
+impl Context {
+    pub(crate) fn new(assignment: Assignment, token: CancellationToken, audience: Audience) -> Self {
+        Self(Arc::new(Attempt { assignment, token, news: Mutex::default(), audience }))
+    }
+
+    /// The context for a handler called in place, through [`Handlers::call`](crate::Handlers::call). Its token
+    /// is a child of this one and its log is this job's. Its checkpoints are not kept: the job's are the caller's.
+    pub fn nested(&self, input: String, idempotency_key: String) -> Self {
+        let outer = self.assignment();
+        let assignment = Assignment {
+            input,
+            idempotency_key,
+            job_id: outer.job_id.clone(),
+            root_id: outer.root_id.clone(),
+            attempt: outer.attempt,
+            last_error: outer.last_error.clone(),
+            traceparent: outer.traceparent.clone(),
+            ..Assignment::default()
+        };
+        Self::new(assignment, self.token().child_token(), Audience::Caller(self.clone()))
+    }
+
+    /// Everything that the orchestrator sent.
+    pub fn assignment(&self) -> &Assignment {
+        &self.0.assignment
+    }
+
+    pub fn job_id(&self) -> &str {
+        &self.assignment().job_id
+    }
+
+    /// The input's JSON text, byte for byte.
+    pub fn input_json(&self) -> &str {
+        json::or_null(&self.assignment().input)
+    }
+
+    /// From 1.
+    pub fn attempt(&self) -> u32 {
+        self.assignment().attempt
+    }
+
+    /// Why the previous attempt failed.
+    pub fn last_error(&self) -> Option<&Error> {
+        self.assignment().last_error.as_ref()
+    }
+
+    /// The same in every attempt of this job. Pass it to other services to make a side effect safe to repeat.
+    pub fn idempotency_key(&self) -> &str {
+        &self.assignment().idempotency_key
+    }
+
+    /// Fires when the job is cancelled, times out or has moved to another worker, and when the worker's
+    /// shutdown runs out of grace. A handler that carries on is dropped some seconds later.
+    pub fn token(&self) -> &CancellationToken {
+        &self.0.token
+    }
+
+    /// Awaits `work`, unless the token fires first.
+    pub async fn until_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, Failure> {
+        self.token().run_until_cancelled(work).await.ok_or_else(Failure::stopped)
+    }
+
+    /// Waits, holding the slot, unless the token fires first.
+    pub async fn sleep(&self, duration: Duration) -> Result<(), Failure> {
+        self.until_stopped(tokio::time::sleep(duration)).await
+    }
+
+    /// Says how far the job is, from 0 to 1.
+    pub fn progress(&self, share: f64) {
+        if !share.is_nan() {
+            self.tell(|news| news.progress = Some(share.clamp(0.0, 1.0)));
+        }
+    }
+
+    /// Adds a line to the job's log.
+    pub fn log(&self, line: impl Into<String>) {
+        let line = line.into();
+        self.tell(|news| news.log(line));
+    }
+
+    /// Names the step that the job is at.
+    pub fn step(&self, step: impl Into<String>) {
+        let mut step = step.into();
+        limits::cut(&mut step, limits::ERROR_TEXT);
+        self.tell(|news| news.step = step);
+    }
+
+    /// Returns once `state` is stored, and errs if the job has moved on without this attempt. Saving one
+    /// declares the attempt safe to resume from it, at no cost in attempts, should this worker be lost.
+    pub async fn checkpoint(&self, state: impl Serialize) -> Result<(), Failure> {
+        self.checkpoint_bytes(serde_json::to_vec(&state)?).await
+    }
+
+    /// As [`checkpoint`](Self::checkpoint), in a format of your own. It comes back in `assignment().checkpoint`.
+    pub async fn checkpoint_bytes(&self, state: Vec<u8>) -> Result<(), Failure> {
+        limits::check_size("checkpoint", state.len(), limits::PAYLOAD).map_err(Failure::over_limit)?;
+        let stored = match self.0.audience {
+            Audience::Pool(_) => self.tell(|news| news.save(state)),
+            Audience::Caller(_) => return Ok(()),
+            Audience::Test => {
+                drop(self.news().save(state));
+                return Ok(());
+            }
+        };
+        stored.await.map_err(|_| Failure::cancelled("the checkpoint was refused: this attempt no longer holds the job"))
+    }
+
+    /// The latest checkpoint that the job had saved when this run began, in any attempt.
+    pub fn last_checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>, Failure> {
+        let saved = &self.assignment().checkpoint;
+        Ok(if saved.is_empty() { None } else { Some(serde_json::from_slice(saved)?) })
+    }
+
+    pub(crate) fn news(&self) -> MutexGuard<'_, News> {
+        self.0.news.lock()
+    }
+
+    fn tell<T>(&self, add: impl FnOnce(&mut News) -> T) -> T {
+        if let Audience::Caller(caller) = &self.0.audience {
+            return caller.tell(add);
+        }
+        let mut news = self.news();
+        let added = add(&mut news);
+        // Under the lock, so that the attempt's report cannot overtake the announcement.
+        if let Audience::Pool(pool) = &self.0.audience
+            && !mem::replace(&mut news.announced, true)
+        {
+            _ = pool.send(Event::News(self.assignment().token.clone()));
+        }
+        added
+    }
+}

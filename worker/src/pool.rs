@@ -1,0 +1,271 @@
+//! The assignments that a worker holds, from their arrival until the receipt of their report.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use foldhash::HashMap;
+use prost::Message;
+use retake_proto::{Assignment, Receipt, Report, WorkRequest, WorkResponse, report};
+use tokio::{sync::mpsc, task::AbortHandle, time::Instant};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Context, Failure,
+    body::{Bodies, LARGEST_REPORT, saying},
+    context::Audience,
+};
+
+/// How long a stopped handler may carry on. The orchestrator moves on after 10 s.
+const STOP_GRACE: Duration = Duration::from_secs(9);
+/// A message takes nothing more once it is this large, which leaves room for the largest update.
+const FULL_MESSAGE: usize = 1 << 20;
+
+/// From a running attempt, with its token. At most one of each kind is queued for it.
+pub(crate) enum Event {
+    News(String),
+    Ended(Report),
+}
+
+struct Held {
+    context: Context,
+    stage: Stage,
+    /// The orchestrator asked for a stop.
+    stopped: bool,
+}
+
+enum Stage {
+    /// For a slot: after a reconnect, superseded attempts may still fill them.
+    Waiting,
+    Running(AbortHandle),
+    Reported(Report),
+}
+
+pub(crate) struct Pool {
+    bodies: Arc<Bodies>,
+    free_slots: u32,
+    /// The parent of every attempt's token.
+    root: CancellationToken,
+    events: mpsc::UnboundedSender<Event>,
+    held: HashMap<String, Held>,
+    waiting: VecDeque<String>,
+    outbox: VecDeque<Event>,
+    /// When each stopped attempt is dropped, soonest first.
+    overdue: VecDeque<(Instant, String)>,
+    draining: bool,
+}
+
+impl Pool {
+    /// What the receiver gives is for [`hear`](Self::hear).
+    pub fn new(bodies: Bodies, slots: u32) -> (Self, mpsc::UnboundedReceiver<Event>) {
+        let (events, receiver) = mpsc::unbounded_channel();
+        let pool = Self {
+            bodies: Arc::new(bodies),
+            free_slots: slots,
+            root: CancellationToken::new(),
+            events,
+            held: HashMap::default(),
+            waiting: VecDeque::new(),
+            outbox: VecDeque::new(),
+            overdue: VecDeque::new(),
+            draining: false,
+        };
+        (pool, receiver)
+    }
+
+    pub fn held_count(&self) -> usize {
+        self.held.len()
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.draining
+    }
+
+    pub fn receive(&mut self, response: WorkResponse) {
+        response.assignments.into_iter().for_each(|assignment| self.accept(assignment));
+        response.stops.into_iter().for_each(|stop| self.stop(stop.token));
+        response.receipts.into_iter().for_each(|receipt| self.acknowledge(receipt));
+    }
+
+    pub fn hear(&mut self, event: Event) {
+        match event {
+            Event::News(_) => self.outbox.push_back(event),
+            Event::Ended(report) => self.settle(report),
+        }
+    }
+
+    fn accept(&mut self, assignment: Assignment) {
+        let token = assignment.token.clone();
+        if self.held.contains_key(&token) {
+            return;
+        }
+        let context = Context::new(assignment, self.root.child_token(), Audience::Pool(self.events.clone()));
+        let stage = if self.free_slots > 0 && !self.draining {
+            self.start(context.clone())
+        } else {
+            self.waiting.push_back(token.clone());
+            Stage::Waiting
+        };
+        self.held.insert(token, Held { context, stage, stopped: false });
+        if self.draining {
+            self.drain();
+        }
+    }
+
+    fn start(&mut self, context: Context) -> Stage {
+        self.free_slots -= 1;
+        let (bodies, events) = (self.bodies.clone(), self.events.clone());
+        let task = tokio::spawn(async move {
+            let report = bodies.run(&context).await;
+            _ = events.send(Event::Ended(Report { token: context.assignment().token.clone(), ..report }));
+        });
+        Stage::Running(task.abort_handle())
+    }
+
+    fn stop(&mut self, token: String) {
+        let Some(held) = self.held.get_mut(&token).filter(|held| !held.stopped) else { return };
+        held.stopped = true;
+        held.context.token().cancel();
+        match held.stage {
+            Stage::Waiting => self.release(token),
+            Stage::Running(_) => self.overdue.push_back((Instant::now() + STOP_GRACE, token)),
+            Stage::Reported(_) => {}
+        }
+    }
+
+    fn acknowledge(&mut self, Receipt { token, sequence, stale }: Receipt) {
+        let Some(held) = self.held.get(&token) else { return };
+        match (sequence, &held.stage) {
+            (0, Stage::Reported(_)) => {
+                held.context.news().close();
+                self.held.remove(&token);
+            }
+            (0, _) => {}
+            _ if stale => {
+                held.context.news().close();
+                self.stop(token);
+            }
+            _ => held.context.news().stored(sequence),
+        }
+    }
+
+    fn release(&mut self, token: String) {
+        self.settle(Report { token, ..saying(report::Result::Release(report::Release {})) });
+    }
+
+    /// Records an assignment's first report, and passes its slot on.
+    fn settle(&mut self, mut report: Report) {
+        let Some(held) = self.held.get_mut(&report.token) else { return };
+        match held.stage {
+            Stage::Waiting => {}
+            Stage::Running(_) => self.free_slots += 1,
+            Stage::Reported(_) => return,
+        }
+        let cut_short = matches!(report.result, Some(report::Result::Transient(_) | report::Result::Cancelled(_)));
+        if cut_short && !held.stopped && self.root.is_cancelled() {
+            report = Report { token: report.token, ..saying(report::Result::Interrupted(report::Interrupted {})) };
+        }
+        held.stage = Stage::Reported(report.clone());
+        self.outbox.push_back(Event::Ended(report));
+
+        while self.free_slots > 0
+            && !self.draining
+            && let Some(token) = self.waiting.pop_front()
+        {
+            if let Some(Held { context, stage: Stage::Waiting, stopped }) = self.held.get(&token) {
+                let (context, stopped) = (context.clone(), *stopped);
+                let stage = self.start(context.clone());
+                self.held.insert(token, Held { context, stage, stopped });
+            }
+        }
+    }
+
+    /// Starts nothing more, and gives back what has not begun.
+    pub fn drain(&mut self) {
+        self.draining = true;
+        while let Some(token) = self.waiting.pop_front() {
+            self.release(token);
+        }
+    }
+
+    /// Fires every attempt's token, and allows them until `deadline` to end.
+    pub fn interrupt(&mut self, deadline: Instant) {
+        self.root.cancel();
+        self.overdue.extend(self.held.keys().map(|token| (deadline, token.clone())));
+        self.overdue.make_contiguous().sort_unstable();
+    }
+
+    pub fn next_overdue(&self) -> Option<Instant> {
+        self.overdue.front().map(|(deadline, _)| *deadline)
+    }
+
+    /// Drops the handlers that ignored their token, and reports for them.
+    pub fn drop_overdue(&mut self, now: Instant) {
+        while let Some((_, token)) = self.overdue.pop_front_if(|(deadline, _)| *deadline <= now) {
+            if let Some(Held { context, stage: Stage::Running(task), .. }) = self.held.get(&token) {
+                tracing::warn!(job = context.job_id(), "Dropping a handler that ignored its stop");
+                task.abort();
+                self.settle(Report { token, ..saying(Failure::stopped().into_result()) });
+            }
+        }
+    }
+
+    /// Queues again whatever lacks a receipt, and gives the tokens for a new stream's hello.
+    pub fn rewind(&mut self) -> Vec<String> {
+        self.outbox.clear();
+        for (token, held) in &self.held {
+            held.context.news().rewind();
+            self.outbox.push_back(Event::News(token.clone()));
+            if let Stage::Reported(report) = &held.stage {
+                self.outbox.push_back(Event::Ended(report.clone()));
+            }
+        }
+        self.held.keys().cloned().collect()
+    }
+
+    pub fn has_mail(&self) -> bool {
+        !self.outbox.is_empty()
+    }
+
+    /// As much of the outbox as fits one message.
+    pub fn take_mail(&mut self) -> WorkRequest {
+        let mut request = WorkRequest { draining: self.draining, ..WorkRequest::default() };
+        request.reports.reserve(self.outbox.len());
+        let mut size = 0;
+        while size < FULL_MESSAGE
+            && let Some(event) = self.outbox.pop_front()
+        {
+            match event {
+                Event::News(token) => {
+                    let update = self.held.get(&token).and_then(|held| held.context.news().take(&token));
+                    size += update.as_ref().map_or(0, Message::encoded_len);
+                    request.updates.extend(update);
+                }
+                Event::Ended(report) => {
+                    let earlier = size;
+                    // With its tag and length.
+                    size += report.encoded_len() + 5;
+                    if earlier > 0 && size > LARGEST_REPORT {
+                        self.outbox.push_front(Event::Ended(report));
+                    } else {
+                        request.reports.push(report);
+                    }
+                }
+            }
+        }
+        request
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.root.cancel();
+        for held in self.held.values() {
+            held.context.news().close();
+            if let Stage::Running(task) = &held.stage {
+                task.abort();
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
