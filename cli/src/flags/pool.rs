@@ -1,0 +1,49 @@
+use std::{collections::HashSet, time::Duration};
+
+use clap::Args;
+use retake_proto::{Invalid, limits};
+use retake_worker::{Exec, Worker};
+
+/// What a worker runs, in `worker` and in `dev`.
+#[derive(Args)]
+#[command(next_help_heading = "Worker")]
+pub struct PoolFlags {
+    /// Offer a program as a handler: input on stdin, output on stdout, exit 65 for a business error. COMMAND is
+    /// split into words, and no shell runs. May be repeated
+    #[arg(long, env = "RETAKE_EXEC", value_name = "NAME=COMMAND", value_parser = named_program)]
+    exec: Vec<(String, Exec)>,
+    /// A queue to serve. May be repeated [default: the queue of each handler]
+    #[arg(long, env = "RETAKE_QUEUE", value_name = "NAME", value_delimiter = ',')]
+    queue: Vec<String>,
+    /// The most jobs that run at once
+    #[arg(long, env = "RETAKE_SLOTS", value_name = "N", default_value_t = Worker::DEFAULT_SLOTS)]
+    slots: u32,
+    /// Shown with each attempt [default: HOST-PID]
+    #[arg(long, env = "RETAKE_NAME")]
+    name: Option<String>,
+    /// How long running jobs get to end after SIGTERM or Ctrl-C [default: 25s, and 1s in dev]
+    #[arg(long, env = "RETAKE_GRACE", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    grace: Option<Duration>,
+}
+
+impl PoolFlags {
+    pub fn apply(self, mut worker: Worker) -> Result<Worker, Invalid> {
+        let mut names = HashSet::new();
+        for (name, exec) in self.exec {
+            if !names.insert(name.clone()) {
+                return Err(Invalid::new("--exec", format!("`{name}` is given twice")));
+            }
+            worker = worker.exec(name, exec);
+        }
+        worker = self.queue.into_iter().fold(worker, Worker::queue);
+        worker = self.name.into_iter().fold(worker, Worker::name);
+        worker = self.grace.into_iter().fold(worker, Worker::grace);
+        Ok(worker.slots(self.slots))
+    }
+}
+
+fn named_program(text: &str) -> Result<(String, Exec), Invalid> {
+    let (name, command) = text.split_once('=').ok_or_else(|| Invalid::new("expected", "NAME=COMMAND"))?;
+    limits::check_name("name", name)?;
+    Ok((name.to_owned(), command.parse()?))
+}

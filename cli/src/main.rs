@@ -1,0 +1,89 @@
+//! The `retake` command.
+
+mod commands;
+mod exit;
+mod flags;
+mod show;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use commands::{completions, inspect, list, operate, run, submit, worker};
+use exit::Exit;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Runs jobs and retries them well
+#[derive(Parser)]
+#[command(name = "retake", version, max_term_width = 120, after_help = exit::HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start a worker
+    Worker(worker::Work),
+    /// Submit a job, follow its attempts and print its output. Ctrl-C cancels it
+    Run(run::Run),
+    /// Submit a job and print its id
+    Submit(submit::Submit),
+    /// Show a job and its attempts
+    Get(inspect::Get),
+    /// List jobs
+    List(list::List),
+    /// Follow a job until it ends, and print its output. Ctrl-C leaves it running
+    Watch(run::Watch),
+    /// Print a job's log
+    Logs(inspect::Logs),
+    /// Stop jobs for good: the running attempt, the pending retry and any children
+    Cancel(operate::Cancel),
+    /// Give failed jobs a fresh allowance of attempts
+    Retry(operate::Retry),
+    /// Remove jobs that have ended
+    Delete(operate::Delete),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Completions),
+}
+
+fn main() -> ExitCode {
+    let ended = match Cli::parse().command {
+        Command::Worker(command) => command.process.clone().run(command.run()),
+        Command::Run(command) => briefly(command.run()),
+        Command::Submit(command) => briefly(command.run()),
+        Command::Get(command) => briefly(command.run()),
+        Command::List(command) => briefly(command.run()),
+        Command::Watch(command) => briefly(command.run()),
+        Command::Logs(command) => briefly(command.run()),
+        Command::Cancel(command) => briefly(command.run()),
+        Command::Retry(command) => briefly(command.run()),
+        Command::Delete(command) => briefly(command.run()),
+        Command::Completions(command) => command.run(),
+    };
+    ExitCode::from(ended.unwrap_or_else(|error| exit::report(&error)) as u8)
+}
+
+/// A client command needs no more than one thread.
+fn briefly(command: impl Future<Output = anyhow::Result<Exit>>) -> anyhow::Result<Exit> {
+    flags::block_on(1, command)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_flag_has_help_and_a_retake_variable() {
+        Cli::command().debug_assert();
+        for command in Cli::command().get_subcommands() {
+            for flag in command.get_arguments().filter(|argument| !argument.is_positional()) {
+                let variable = flag.get_env().unwrap_or_default().to_string_lossy();
+                assert!(variable.starts_with("RETAKE_") && flag.get_help().is_some(), "{command} {}", flag.get_id());
+            }
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! What the commands print. Results go to stdout, and everything else to stderr.
+
+pub mod job;
+pub mod progress;
+pub mod text;
+
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+    sync::LazyLock,
+};
+
+use prost::Message;
+use prost_reflect::{DescriptorPool, DynamicMessage};
+use tabwriter::TabWriter;
+
+/// Unlike `println!`, this does not panic on a closed pipe.
+pub fn print(line: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{line}")
+}
+
+pub fn note(line: impl Display) {
+    _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Prints JSON text byte for byte, or for a terminal with its control characters escaped.
+pub fn print_json(json: &str) -> io::Result<()> {
+    let json = json.strip_suffix('\n').unwrap_or(json);
+    if io::stdout().is_terminal() { print(text::json(json)) } else { print(json) }
+}
+
+/// Prints a message of the API, whose type is `retake.v1.<name>`, in protobuf's JSON mapping.
+pub fn print_message(name: &str, message: &impl Message) -> anyhow::Result<()> {
+    static API: LazyLock<DescriptorPool> =
+        LazyLock::new(|| DescriptorPool::decode(retake_proto::DESCRIPTORS).expect("the build checked them"));
+    let descriptor = API.get_message_by_name(&format!("retake.v1.{name}")).expect("the API has this message");
+    let message = DynamicMessage::decode(descriptor, &*message.encode_to_vec())?;
+    Ok(print_json(&serde_json::to_string(&message)?)?)
+}
+
+/// Prints aligned columns. The cells must already be safe for a terminal.
+pub fn print_table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> io::Result<()> {
+    let mut table = TabWriter::new(Vec::new()).padding(2);
+    rows.into_iter().try_for_each(|row| writeln!(table, "{}", row.join("\t")))?;
+    let table = table.into_inner().map_err(|error| io::Error::other(error.to_string()))?;
+    String::from_utf8_lossy(&table).lines().try_for_each(|line| print(line.trim_end()))
+}

@@ -1,0 +1,104 @@
+//! Tells a job's story on stderr as it unfolds.
+
+use std::time::SystemTime;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use retake_proto::{Attempt, Job, JobState, Outcome, job_spec::Body, policy::Policy};
+
+use super::{job::took, note, text};
+
+pub struct Progress {
+    /// The last line, which says what is happening now. Hidden unless stderr is a terminal.
+    status: ProgressBar,
+    job: Job,
+    /// The number of the last attempt whose end was told.
+    told: u32,
+}
+
+impl Progress {
+    pub fn new() -> Self {
+        let style = ProgressStyle::with_template("{spinner} {wide_msg}").expect("the template is valid");
+        let status = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
+        Self { status, job: Job::default(), told: 0 }
+    }
+
+    pub fn say(&self, line: &str) {
+        self.status.suspend(|| note(text::lines(line, "  ")));
+    }
+
+    pub fn update(&mut self, job: &Job) {
+        for attempt in job.attempts.iter().filter(|attempt| attempt.outcome() != Outcome::Unspecified) {
+            if attempt.number > self.told {
+                self.say(&ending(job, attempt));
+                self.told = attempt.number;
+            }
+        }
+        let stage = |job: &Job| (job.state, job.attempt_count, job.due_time, job.message.clone());
+        match job.state() {
+            JobState::Succeeded => {}
+            JobState::Failed => self.say(&format!("Failed: {}", job.message)),
+            JobState::Cancelled if job.message.is_empty() => self.say("Cancelled"),
+            JobState::Cancelled => self.say(&job.message),
+            _ if self.status.is_hidden() && stage(job) != stage(&self.job) => self.say(&status(job)),
+            _ => {}
+        }
+        self.job = Job { spec: None, ..job.clone() };
+        self.tick();
+    }
+
+    /// Moves the countdown on.
+    pub fn tick(&self) {
+        if self.job.state().has_ended() {
+            self.status.finish_and_clear();
+        } else if !self.status.is_hidden() {
+            self.status.set_message(text::line(&status(&self.job)));
+            self.status.tick();
+        }
+    }
+}
+
+fn ending(job: &Job, attempt: &Attempt) -> String {
+    let number = attempt.number;
+    let error = attempt.error.as_ref().map_or("", |error| &error.message);
+    match attempt.outcome() {
+        Outcome::Success => format!("Attempt {number} succeeded in {}", took(attempt)),
+        Outcome::Cancelled => format!("Attempt {number} was stopped"),
+        Outcome::Business => format!("Attempt {number} failed with a business rule error; not retrying: {error}"),
+        _ => match allowance(job).filter(|&allowed| number <= allowed) {
+            Some(allowed) => format!("Attempt {number} of {allowed} failed: {error}"),
+            None => format!("Attempt {number} failed: {error}"),
+        },
+    }
+}
+
+fn allowance(job: &Job) -> Option<u32> {
+    let spec = job.spec.as_ref()?;
+    match (&spec.retry, &spec.body) {
+        (Some(policy), _) => Policy::try_from(policy).ok()?.attempts,
+        (None, Some(Body::Handler(_))) => Policy::HANDLER_DEFAULT.attempts,
+        (None, _) => None,
+    }
+}
+
+fn status(job: &Job) -> String {
+    let open = job.attempts.last().filter(|attempt| attempt.outcome() == Outcome::Unspecified);
+    let due = text::instant(job.due_time).and_then(|due| due.duration_since(SystemTime::now()).ok());
+    let wait = text::duration(due.unwrap_or_default());
+    let mut status = match (job.state(), open) {
+        (JobState::Scheduled, Some(_)) => format!("Asleep for {wait}"),
+        (JobState::Scheduled, None) => format!("Attempt {} starts in {wait}", job.attempt_count + 1),
+        (JobState::Running, Some(attempt)) => format!("Attempt {} is running on {}", attempt.number, attempt.worker),
+        (JobState::Waiting, _) => "Waiting for its child jobs".into(),
+        (JobState::Cancelling, _) => "Waiting for the worker to stop".into(),
+        // The message may say that no worker serves the queue.
+        (JobState::Ready, _) if !job.message.is_empty() && job.error.is_none() => job.message.clone(),
+        _ => "Waiting for a worker".into(),
+    };
+    if !job.step.is_empty() {
+        status += &format!(", at {}", job.step);
+    }
+    if let Some(share) = job.progress.filter(|_| job.state() == JobState::Running) {
+        status += &format!(" ({:.0}%)", share * 100.0);
+    }
+    status
+}
