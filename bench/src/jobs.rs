@@ -1,0 +1,23 @@
+//! The job that every scenario submits.
+
+use retake_client::NewJob;
+use serde::{Deserialize, Serialize};
+
+/// The handler's name, and so the queue's.
+pub const HANDLER: &str = "bench";
+
+#[derive(Deserialize, Serialize)]
+pub struct Input {
+    pub i: usize,
+    pad: String,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Output {
+    pub ok: usize,
+}
+
+/// Job number `i`, with about 100 bytes of input.
+pub fn numbered(i: usize) -> NewJob {
+    NewJob::handler(HANDLER).input(Input { i, pad: "x".repeat(80) })
+}

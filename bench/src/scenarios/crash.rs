@@ -1,0 +1,23 @@
+//! From killing a job's worker to another one starting it.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::{
+    figures::{now_ms, rounded},
+    jobs::numbered,
+    rig::Rig,
+};
+
+pub async fn run(rig: &mut Rig<'_>) -> Result<Value> {
+    rig.client.submit(numbered(0)).await?;
+    rig.crew.hire(1).await?;
+    rig.crew.start().await?;
+    rig.crew.next_start().await?;
+    rig.crew.add_idle(1).await?;
+
+    rig.crew.kill_first()?;
+    let killed = now_ms();
+    let seconds = rig.crew.next_start().await.ok().map(|start| rounded((start.at_ms - killed) / 1_000.0, 2));
+    Ok(json!({ "recovered": seconds.is_some(), "seconds": seconds }))
+}

@@ -1,0 +1,18 @@
+//! How fast a full queue is worked off, and what a job costs in Redis before and after.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::{jobs::numbered, rig::Rig};
+
+pub async fn run(rig: &mut Rig<'_>) -> Result<Value> {
+    let empty = rig.redis.settled_bytes().await?;
+    rig.fill(numbered).await?;
+    let queued = rig.redis.settled_bytes().await?;
+    let mut figures = rig.work_off("jobs_per_s", 1).await?;
+    let finished = rig.redis.settled_bytes().await?;
+    for (name, bytes) in [("bytes_per_queued_job", queued), ("bytes_per_finished_job", finished)] {
+        figures[name] = json!(((bytes - empty) / rig.jobs as f64).round() as i64);
+    }
+    Ok(figures)
+}

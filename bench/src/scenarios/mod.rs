@@ -1,0 +1,55 @@
+mod cancel;
+mod crash;
+mod drain;
+mod latency;
+mod retry_storm;
+mod submit;
+mod timer;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::rig::Rig;
+
+#[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
+pub enum Scenario {
+    SubmitBulk,
+    SubmitSingle,
+    Drain,
+    Memory,
+    RetryStorm,
+    Latency,
+    Timer,
+    Cancel,
+    Crash,
+}
+
+impl Scenario {
+    pub fn default_jobs(self) -> usize {
+        match self {
+            Self::SubmitBulk | Self::SubmitSingle | Self::Drain | Self::Memory => 100_000,
+            Self::RetryStorm => 20_000,
+            Self::Timer => 2_000,
+            Self::Latency | Self::Cancel => 500,
+            Self::Crash => 1,
+        }
+    }
+
+    /// Gives the scenario's figures as a JSON object.
+    pub async fn run(self, rig: &mut Rig<'_>) -> Result<Value> {
+        match self {
+            Self::SubmitBulk => submit::bulk(rig).await,
+            Self::SubmitSingle => submit::single(rig).await,
+            Self::Drain | Self::Memory => drain::run(rig).await,
+            Self::RetryStorm => retry_storm::run(rig).await,
+            Self::Latency => latency::run(rig).await,
+            Self::Timer => timer::run(rig).await,
+            Self::Cancel => cancel::run(rig).await,
+            Self::Crash => crash::run(rig).await,
+        }
+    }
+}

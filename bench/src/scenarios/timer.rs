@@ -1,0 +1,33 @@
+//! How late scheduled jobs start.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::Result;
+use retake_client::JobState;
+use serde_json::{Value, json};
+
+use crate::{
+    figures::{now_ms, percentiles},
+    jobs::numbered,
+    rig::Rig,
+};
+
+/// A prime, so that jobs do not fall due in the order of their submission.
+const STRIDE: usize = 7_919;
+
+pub async fn run(rig: &mut Rig<'_>) -> Result<Value> {
+    rig.crew.add_idle(rig.knobs.workers.get()).await?;
+    let (first_ms, jobs) = (now_ms() as u64 + 500, rig.jobs);
+    let due_ms = |i: usize| first_ms + (2_000 * (i * STRIDE % jobs) / jobs) as u64;
+    rig.fill(|i| numbered(i).start_at(UNIX_EPOCH + Duration::from_millis(due_ms(i)))).await?;
+
+    let mut lateness = Vec::with_capacity(jobs);
+    while lateness.len() < jobs {
+        let start = rig.crew.next_start().await?;
+        lateness.push(start.at_ms - due_ms(start.job) as f64);
+    }
+    rig.verify(JobState::Succeeded, 1).await?;
+    let mut figures = percentiles(&mut lateness);
+    figures["early"] = json!(lateness.partition_point(|&ms| ms < -1.0));
+    Ok(figures)
+}
