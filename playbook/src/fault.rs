@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use retake_proto::{Error, error_type, limits, time};
+use retake_proto::{Error, error_type, limits, report, time};
 use serde::{Deserialize, Serialize};
 
 use crate::Value;
 
-pub const EXPRESSION_ERROR: &str = "ExpressionError";
+pub(crate) const EXPRESSION_ERROR: &str = "ExpressionError";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Fault {
@@ -99,5 +99,14 @@ impl From<Fault> for Error {
         let details = if fault.details.is_null() { String::new() } else { fault.details.to_string() };
         let retry_after = fault.retry_after.map(time::to_proto);
         Self { r#type: fault.kind, message: fault.message, details, business: fault.business, retry_after }
+    }
+}
+
+impl From<Fault> for report::Result {
+    fn from(fault: Fault) -> Self {
+        match fault.business {
+            true => Self::Business(report::Business { error: Some(fault.into()) }),
+            false => Self::Transient(report::Transient { error: Some(fault.into()) }),
+        }
     }
 }

@@ -82,7 +82,7 @@ pub(crate) fn duration(value: &Value) -> Result<Duration, String> {
 
 /// One HTTP status, or a class of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StatusRange {
+pub(crate) enum StatusRange {
     Code(u16),
     /// The first digit.
     Class(u16),

@@ -1,18 +1,28 @@
 //! Retake's playbook language: parses, checks and steps a playbook, with no I/O and no clock.
-#![allow(dead_code)]
+//!
+//! [`Playbook::parse`] refuses every mistake that can be seen without running. A [`Machine`] then runs one
+//! assignment of it, and tells its caller what to do in the world.
 
 mod condition;
+mod effect;
 mod expression;
 mod fault;
 mod fields;
 mod grammar;
+mod machine;
 mod parse;
 mod playbook;
+mod schema;
+mod secrets;
 mod template;
 mod value;
 
 pub use condition::RetryCondition;
+pub use effect::{Body, Command, Effect, Http, LocalCall, Statuses, Verdict};
 pub use fault::Fault;
+pub use machine::{Action, Machine, source_of};
 pub use parse::Mistake;
 pub use playbook::{Defaults, Playbook, Step};
+pub use schema::json_schema;
+pub use secrets::Secrets;
 pub use value::Value;

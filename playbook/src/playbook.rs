@@ -17,6 +17,7 @@ pub(crate) type StepIndex = usize;
 
 #[derive(Debug)]
 pub struct Playbook {
+    pub(crate) text: String,
     pub(crate) steps: Vec<Step>,
     pub(crate) defaults: Defaults,
 }
@@ -42,6 +43,11 @@ impl Playbook {
     /// Every step in the order of the text, nested ones after the step that holds them.
     pub fn outline(&self) -> &[Step] {
         &self.steps
+    }
+
+    /// The variables that the steps inside a step may assign.
+    pub(crate) fn writes_inside(&self, step: StepIndex) -> BTreeSet<&str> {
+        self.inside(step).iter().flat_map(Step::writes).collect()
     }
 
     /// The steps in the blocks of a step, however deep.

@@ -12,7 +12,7 @@ use crate::{
 pub(crate) const OPEN: &str = "${{";
 pub(crate) const UNCLOSED: &str = "`${{` has no closing `}}`";
 /// What a value may not hold as it is when it goes into a URL.
-pub const RESERVED_IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+pub(crate) const RESERVED_IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 /// The most that one field may come to. An `http` body may be larger than a variable.
 const LARGEST: usize = 8 * limits::PAYLOAD;
 

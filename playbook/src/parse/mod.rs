@@ -47,7 +47,7 @@ pub(crate) fn playbook(text: &str) -> Result<Playbook, Mistake> {
         retry: settings.get("retry").and_then(|retry| Fields(retry.clone()).policy().ok()),
         timeout: settings.duration("timeout"),
     };
-    Ok(Playbook { steps: parser.steps, defaults })
+    Ok(Playbook { text: text.into(), steps: parser.steps, defaults })
 }
 
 #[derive(Default)]

@@ -29,6 +29,9 @@ impl Names {
 
     pub fn assign(&mut self, name: &str, at: Place) -> Result<String, Mistake> {
         check(name, at)?;
+        if self.bound.iter().any(|bound| bound == name) {
+            return Err(at.mistake(format!("'{name}' is the loop's item and cannot be assigned")));
+        }
         self.assigned.insert(name.into());
         Ok(name.into())
     }

@@ -1,0 +1,106 @@
+//! What a playbook asks its worker to do.
+
+use std::time::Duration;
+
+use crate::{
+    Value,
+    fields::{Fields, StatusRange},
+};
+
+/// May hold secrets, and so is not `Debug`.
+pub enum Effect {
+    Http(Box<Http>),
+    Command(Command),
+    Call(LocalCall),
+}
+
+pub struct Http {
+    /// In upper case.
+    pub method: String,
+    pub url: String,
+    pub query: Vec<(String, String)>,
+    pub headers: Vec<(String, String)>,
+    pub body: Option<Body>,
+    pub timeout: Duration,
+    pub redirects: u32,
+    pub statuses: Statuses,
+}
+
+pub enum Body {
+    Text(String),
+    Json(String),
+    Form(Vec<(String, String)>),
+}
+
+pub struct Command {
+    pub argv: Vec<String>,
+    pub stdin: String,
+    pub env: Vec<(String, String)>,
+    pub timeout: Option<Duration>,
+}
+
+/// A `call` of the worker's own handler.
+pub struct LocalCall {
+    pub handler: String,
+    pub input: Value,
+    pub timeout: Option<Duration>,
+    pub attempt: u32,
+    pub idempotency_key: String,
+}
+
+/// What a response's status makes of its step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Success,
+    Transient,
+    Business,
+}
+
+/// A step's `accept`, `retry_on` and `fail_on`.
+pub struct Statuses(Vec<(StatusRange, Verdict)>);
+
+impl Statuses {
+    pub fn verdict(&self, status: u16) -> Verdict {
+        let listed = |wanted| self.0.iter().find(|(range, _)| *range == wanted).map(|(_, verdict)| *verdict);
+        let default = match status {
+            408 | 425 | 429 | 500.. => Verdict::Transient,
+            400.. => Verdict::Business,
+            _ => Verdict::Success,
+        };
+        listed(StatusRange::Code(status)).or(listed(StatusRange::Class(status / 100))).unwrap_or(default)
+    }
+}
+
+impl Http {
+    pub(crate) fn read(fields: &Fields) -> Self {
+        let body = match fields.get("body") {
+            Some(body) => {
+                Some(body.as_str().map_or_else(|| Body::Json(body.to_string()), |text| Body::Text(text.into())))
+            }
+            None => fields.get("form").map(|_| Body::Form(fields.pairs("form"))),
+        };
+        let method = match fields.text("method") {
+            method if !method.is_empty() => method.to_ascii_uppercase(),
+            _ => if body.is_some() { "POST" } else { "GET" }.into(),
+        };
+        let lists = [("accept", Verdict::Success), ("retry_on", Verdict::Transient), ("fail_on", Verdict::Business)];
+        let listed = |(name, verdict)| fields.list(name, |status| Some((StatusRange::read(status)?, verdict)));
+        Self {
+            method,
+            url: fields.text("url"),
+            query: fields.pairs("query"),
+            headers: fields.pairs("headers"),
+            body,
+            timeout: fields.duration("timeout").unwrap_or(Duration::from_secs(30)),
+            redirects: fields.whole("redirects").map_or(10, i32::unsigned_abs),
+            statuses: Statuses(lists.into_iter().flat_map(listed).collect()),
+        }
+    }
+}
+
+impl Command {
+    pub(crate) fn read(fields: &Fields) -> Self {
+        let timeout = fields.duration("timeout");
+        Self { argv: fields.texts("argv"), stdin: fields.text("stdin"), env: fields.pairs("env"), timeout }
+    }
+}

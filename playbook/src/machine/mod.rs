@@ -1,0 +1,207 @@
+//! Runs one assignment of a playbook, a step at a time.
+
+mod activities;
+mod children;
+mod flow;
+mod loops;
+mod part;
+mod scope;
+mod state;
+
+use std::{sync::Arc, time::SystemTime};
+
+use part::Part;
+pub use part::source_of;
+use retake_proto::{
+    Assignment, Cause, ChildResult, Report,
+    assignment::Body,
+    error_type,
+    report::{self, Suspend},
+};
+use state::{Control, Progress, State, Variables};
+
+use crate::{Effect, Fault, Playbook, Secrets, Step, Value, grammar::Activity, playbook::StepIndex};
+
+/// What the caller does before it next calls [`Machine::advance`].
+pub enum Action {
+    Continue,
+    Log(String),
+    /// Store the [`checkpoint`](Machine::checkpoint), perform the effect, then call [`complete`](Machine::complete).
+    Perform(Effect),
+    /// Send this, with the assignment's token.
+    Report(Box<Report>),
+}
+
+pub struct Machine {
+    playbook: Arc<Playbook>,
+    secrets: Arc<Secrets>,
+    root_id: String,
+    /// What every `step.key` of the tree derives from.
+    key: String,
+    attempt: u32,
+    /// Set if this job runs only a part of the playbook, for its parent.
+    part: Option<Part>,
+    /// `input`, and what a part has from its parent. These come with each assignment, so no checkpoint holds them.
+    given: Variables,
+    state: State,
+    now: SystemTime,
+}
+
+impl Machine {
+    /// Takes up the playbook where the assignment says. `playbook` is the parsed [`source_of`] its text, and each of
+    /// its children that succeeded has its output.
+    pub fn new(playbook: Arc<Playbook>, assignment: &Assignment, secrets: Arc<Secrets>) -> Result<Self, Fault> {
+        let unreadable = |what: &str, error| {
+            Fault::new(error_type::BUSINESS, format!("The {what} cannot be read: {error}")).settled()
+        };
+        let is_part = matches!(&assignment.body, Some(Body::Playbook(text)) if source_of(text).len() < text.len());
+        let (part, given) = match is_part {
+            true => serde_json::from_str(&assignment.input).map(|(part, given)| (Some(part), given)),
+            false => Value::parse(&assignment.input).map(|input| (None, Variables::from([("input".into(), input)]))),
+        }
+        .map_err(|error| unreadable("input", error))?;
+
+        let resumes = assignment.cause() != Cause::Start && !assignment.checkpoint.is_empty();
+        let state = match (resumes, &part) {
+            (true, _) => {
+                serde_json::from_slice(&assignment.checkpoint).map_err(|error| unreadable("checkpoint", error))?
+            }
+            (false, Some(part)) => Part::start(part, &playbook),
+            (false, None) => {
+                let control = Control::starting_at((!playbook.steps.is_empty()).then_some(0));
+                State { control, frames: Vec::new(), variables: Variables::new() }
+            }
+        };
+        let mut machine = Self {
+            playbook,
+            secrets,
+            root_id: if assignment.root_id.is_empty() { &assignment.job_id } else { &assignment.root_id }.clone(),
+            key: assignment.idempotency_key.clone(),
+            attempt: part.as_ref().and_then(Part::attempt).unwrap_or(assignment.attempt),
+            part,
+            given,
+            state,
+            now: SystemTime::UNIX_EPOCH,
+        };
+        machine.restore_items()?;
+        match (assignment.cause(), machine.state.control.step().filter(|_| resumes)) {
+            (Cause::Retry, Some(step)) => machine.retry(step),
+            (Cause::Skip, Some(step)) => {
+                let output =
+                    Value::parse(&assignment.skip_output).map_err(|error| unreadable("step's output", error))?;
+                machine.skip(step, output);
+            }
+            _ => machine.wake(&assignment.children),
+        }
+        Ok(machine)
+    }
+
+    /// Goes on after a suspension or a lost worker, with the children that have ended.
+    pub fn wake(&mut self, children: &[ChildResult]) {
+        match self.state.control {
+            Control::Asleep(step) => self.settle(step, Ok(Value::NULL)),
+            Control::Awaiting(step) => self.receive(step, children),
+            Control::InFlight(step) | Control::Halted(step) => {
+                let message = format!(
+                    "The worker was lost during step '{}', which may or may not have taken effect",
+                    self.playbook.steps[step].id
+                );
+                self.settle(step, Err(Fault::new(error_type::WORKER_LOST, message)));
+            }
+            _ => {}
+        }
+    }
+
+    fn retry(&mut self, step: StepIndex) {
+        if let Some(Progress::Parallel(parallel)) = self.state.own_frame(step) {
+            parallel.open.clear();
+            parallel.failure = None;
+        }
+        self.state.control = Control::Enter(step);
+    }
+
+    fn skip(&mut self, step: StepIndex, output: Value) {
+        self.state.frames.pop_if(|frame| frame.step == step);
+        self.settle(step, Ok(output));
+    }
+
+    /// Does a bounded amount of work: one step, or one move between steps.
+    pub fn advance(&mut self, now: SystemTime) -> Action {
+        self.now = now;
+        match self.state.control.clone() {
+            Control::Enter(step) => self.enter(step).unwrap_or_else(|fault| {
+                self.settle(step, Err(fault));
+                Action::Continue
+            }),
+            Control::BlockEnd => self.end_block(),
+            Control::Jump(jump) => self.jump(jump),
+            Control::Raise(step, fault) => self.raise(step, fault),
+            Control::Terminated(reason) => report(report::Result::Cancelled(report::Cancelled { reason })),
+            Control::Awaiting(_) => self.suspend(Suspend::default()),
+            Control::InFlight(_) | Control::Asleep(_) | Control::Halted(_) => {
+                self.wake(&[]);
+                Action::Continue
+            }
+        }
+    }
+
+    /// Takes the result of the effect that [`Action::Perform`] asked for.
+    pub fn complete(&mut self, result: Result<Value, Fault>) {
+        let Control::InFlight(step) = self.state.control else { return };
+        let has_secrets = self.playbook.steps[step].kind != Activity::Call;
+        self.settle(step, result.map(|value| if has_secrets { self.secrets.mask_value(&value) } else { value }));
+    }
+
+    /// A report that gives up the worker's slot and asks to go on at once. There is none between steps.
+    pub fn pause(&mut self) -> Option<Action> {
+        matches!(self.state.control, Control::Enter(_))
+            .then(|| self.report_with_place(report::Result::Suspend(Suspend::default())))
+    }
+
+    pub fn checkpoint(&self) -> Vec<u8> {
+        self.state.to_json().into_bytes()
+    }
+
+    /// The step that is about to run, or that the playbook is waiting on or has failed at.
+    pub fn step(&self) -> Option<&Step> {
+        self.state.control.step().map(|step| &self.playbook.steps[step])
+    }
+
+    /// Ends a step: its output is assigned and the next one follows, or its error is raised.
+    fn settle(&mut self, index: StepIndex, result: Result<Value, Fault>) {
+        let step = &self.playbook.steps[index];
+        let assigned = result.and_then(|value| match &step.output {
+            Some(name) => self.state.assign(Variables::from([(name.clone(), value)])),
+            None => Ok(()),
+        });
+        self.state.control = match (assigned, step.kind) {
+            (Ok(()), _) => Control::starting_at(step.next),
+            (Err(fault), Activity::Http | Activity::Command) => {
+                Control::Raise(index, self.secrets.mask_fault(fault).settled())
+            }
+            (Err(fault), _) => Control::Raise(index, fault.settled()),
+        };
+    }
+
+    fn suspend(&mut self, suspend: Suspend) -> Action {
+        for frame in &mut self.state.frames {
+            if let Progress::Each(each) = &mut frame.progress {
+                each.suspended = true;
+            }
+        }
+        self.report_with_place(report::Result::Suspend(suspend))
+    }
+
+    fn report_with_place(&self, result: report::Result) -> Action {
+        Action::Report(Box::new(self.placed(result)))
+    }
+
+    fn placed(&self, result: report::Result) -> Report {
+        let step = self.step().map(|step| step.id.clone()).unwrap_or_default();
+        Report { result: Some(result), checkpoint: Some(self.checkpoint()), step, ..Report::default() }
+    }
+}
+
+fn report(result: report::Result) -> Action {
+    Action::Report(Box::new(Report { result: Some(result), ..Report::default() }))
+}
