@@ -19,6 +19,7 @@ mod error;
 mod merge;
 mod new_job;
 mod operate;
+mod playbooks;
 mod resend;
 mod retry;
 mod server;

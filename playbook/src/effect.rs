@@ -44,7 +44,6 @@ pub struct LocalCall {
     pub handler: String,
     pub input: Value,
     pub timeout: Option<Duration>,
-    pub attempt: u32,
     pub idempotency_key: String,
 }
 

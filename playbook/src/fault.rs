@@ -25,6 +25,15 @@ impl Fault {
         Self { kind: kind.into(), message: message.into(), ..Self::default() }
     }
 
+    /// A business error, since another attempt would meet the same limit.
+    pub fn over_limit(message: impl Into<String>) -> Self {
+        Self::new(error_type::LIMIT, message).into_business()
+    }
+
+    pub fn into_business(self) -> Self {
+        Self { business: true, ..self }
+    }
+
     /// What `catch` sees as `error`.
     pub fn to_value(&self) -> Value {
         Value::from_iter([

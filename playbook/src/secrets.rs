@@ -8,7 +8,8 @@ use percent_encoding::utf8_percent_encode;
 use crate::{Fault, Value, template::RESERVED_IN_URL};
 
 const MASK: &str = "***";
-/// A shorter piece of base64 would match by chance.
+/// Shorter pieces of a secret, or of its base64, would match by chance.
+const SHORTEST_END: usize = 4;
 const SHORTEST_ENCODED: usize = 8;
 
 pub struct Secrets {
@@ -35,6 +36,15 @@ impl Secrets {
     /// Mask text before cutting it: half a secret is not found.
     pub fn mask(&self, text: &str) -> String {
         self.spellings.iter().fold(text.into(), |text, spelling| text.replace(spelling, MASK))
+    }
+
+    /// For text that has lost its start, and so may begin in the middle of a secret.
+    pub fn mask_tail(&self, text: &str) -> String {
+        let ends = self.spellings.iter().flat_map(|spelling| spelling.char_indices().map(|(at, _)| &spelling[at..]));
+        match ends.filter(|end| end.len() >= SHORTEST_END && text.starts_with(end)).map(str::len).max() {
+            Some(length) => format!("{MASK}{}", self.mask(&text[length..])),
+            None => self.mask(text),
+        }
     }
 
     pub(crate) fn mask_value(&self, value: &Value) -> Value {

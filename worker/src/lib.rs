@@ -24,6 +24,8 @@ mod failure;
 mod handlers;
 mod link;
 mod news;
+#[cfg(feature = "playbook")]
+pub mod playbook;
 mod pool;
 #[cfg(feature = "exec")]
 pub mod process;

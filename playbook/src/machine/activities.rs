@@ -1,6 +1,6 @@
 //! What each activity does when its step is reached.
 
-use retake_proto::{JobSpec, error_type, job_spec::Body, limits, report::Suspend, time};
+use retake_proto::{JobSpec, job_spec::Body, limits, report::Suspend, time};
 
 use super::{
     Action, Machine,
@@ -94,7 +94,7 @@ impl Machine {
         let (handler, timeout) = (fields.text("handler"), fields.duration("timeout"));
         if fields.flag("local") {
             let (input, idempotency_key) = (within("input", fields.value("input"))?, self.scope(step).key());
-            let call = LocalCall { handler, input, timeout, attempt: self.attempt, idempotency_key };
+            let call = LocalCall { handler, input, timeout, idempotency_key };
             return Ok(self.perform(step, Effect::Call(call)));
         }
         let child = JobSpec {
@@ -119,5 +119,5 @@ impl Machine {
 
 fn within(what: &str, payload: Value) -> Result<Value, Fault> {
     let checked = limits::check_size(what, payload.size(), limits::PAYLOAD);
-    checked.map(|()| payload).map_err(|invalid| Fault::new(error_type::LIMIT, invalid.to_string()))
+    checked.map(|()| payload).map_err(|invalid| Fault::over_limit(invalid.to_string()))
 }

@@ -5,7 +5,7 @@ use retake_proto::{Report, report};
 use super::{
     Action, Machine,
     part::Role,
-    state::{Control, Frame, Jump, Phase, Progress},
+    state::{Control, Each, Frame, Jump, Phase, Progress},
 };
 use crate::{Fault, Value, playbook::StepIndex};
 
@@ -44,7 +44,7 @@ impl Machine {
         let step = *step;
         match progress {
             Progress::Each(each) if is_slices_loop && each.remaining().len() <= 1 => return self.succeed(),
-            Progress::Each(super::state::Each { index: round, .. }) | Progress::While { round } => {
+            Progress::Each(Each { index: round, .. }) | Progress::While { round } => {
                 *round += 1;
                 self.state.control = Control::Enter(step);
             }

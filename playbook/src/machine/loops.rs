@@ -5,7 +5,7 @@ use retake_proto::{JobSpec, limits, report::Suspend};
 use super::{
     Action, Machine,
     part::Role,
-    state::{Control, Each, Items, Parallel, Progress},
+    state::{Control, Each, Frame, Items, Parallel, Progress},
 };
 use crate::{Fault, Value, playbook::StepIndex};
 
@@ -13,8 +13,8 @@ use crate::{Fault, Value, playbook::StepIndex};
 /// then carries a slice and not the whole list, so the loop's cost grows with its length and not with its square.
 const SLICE_ITEMS: usize = 100;
 const SLICE_BYTES: usize = 64 << 10;
-/// The most child specs in one report. A loop with larger ones runs fewer at a time.
-const BATCH_BYTES: usize = limits::REQUEST / 4;
+/// A report takes no further child once their specs are this large. The rest go with the next, at once.
+const BATCH_BYTES: usize = 512 << 10;
 
 impl Machine {
     pub(super) fn enter_while(&mut self, step: StepIndex) -> Result<(), Fault> {
@@ -99,22 +99,20 @@ impl Machine {
             return Ok(Action::Continue);
         }
         let has_failed = parallel.failure.is_some();
+        let has_more = !started.is_empty() && parallel.startable().next().is_some();
+        let delay = has_more.then(Default::default);
         let children = started.into_iter().map(|(_, child)| child).collect();
         self.state.control = Control::Awaiting(step);
-        Ok(self.suspend(Suspend { children, wake_on_any: !has_failed, cancel_children: has_failed, delay: None }))
+        Ok(self.suspend(Suspend { children, wake_on_any: !has_failed, cancel_children: has_failed, delay }))
     }
 
     /// The items of a parallel loop that can start now.
     fn next_children(&self, step: StepIndex) -> Result<Vec<(usize, JobSpec)>, Fault> {
         let (mut children, mut bytes) = (Vec::new(), 0);
-        let Some(Progress::Parallel(parallel @ Parallel { failure: None, broken_off: false, .. })) =
-            self.state.frames.last().map(|frame| &frame.progress)
-        else {
+        let Some(Frame { progress: Progress::Parallel(parallel), .. }) = self.state.frames.last() else {
             return Ok(children);
         };
-        let is_waiting = |index: &usize| !parallel.results.contains_key(index) && !parallel.open.contains(index);
-        let waiting = parallel.items.all().iter().enumerate().filter(|(index, _)| is_waiting(index));
-        for (index, item) in waiting.take(parallel.width - parallel.open.len()) {
+        for (index, item) in parallel.startable() {
             let child = self.item_spec(step, index, item)?;
             bytes += child.input.len() + self.playbook.text.len();
             children.push((index, child));

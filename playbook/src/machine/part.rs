@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use retake_proto::{JobSpec, error_type, job_spec::Body, limits};
+use retake_proto::{JobSpec, job_spec::Body, limits};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -102,7 +102,7 @@ impl Machine {
         {
             let message =
                 format!("The variables that the body reads are over the limit of 1 MiB; the largest is '{name}'");
-            return Err(Fault::new(error_type::LIMIT, message));
+            return Err(Fault::over_limit(message));
         }
         Ok(JobSpec {
             body: Some(Body::Playbook(format!("{MARK}{}", self.playbook.text))),

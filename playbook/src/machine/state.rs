@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use retake_proto::{error_type, limits};
+use retake_proto::limits;
 use serde::{Deserialize, Serialize};
 
 use crate::{Fault, Value, playbook::StepIndex};
@@ -118,6 +118,15 @@ impl Each {
     }
 }
 
+impl Parallel {
+    /// The items that may start now, with their positions.
+    pub fn startable(&self) -> impl Iterator<Item = (usize, &Value)> {
+        let room = if self.broken_off || self.failure.is_some() { 0 } else { self.width - self.open.len() };
+        let is_waiting = |index: &usize| !self.results.contains_key(index) && !self.open.contains(index);
+        self.items.all().iter().enumerate().filter(move |(index, _)| is_waiting(index)).take(room)
+    }
+}
+
 impl Control {
     pub fn starting_at(first: Option<StepIndex>) -> Self {
         first.map_or(Self::BlockEnd, Self::Enter)
@@ -200,5 +209,5 @@ fn check_size(variables: &Variables, frames: &[Frame]) -> Result<(), Fault> {
         _ => format!("a loop's items or results, at {held} bytes"),
     };
     let message = format!("The variables do not fit in the checkpoint limit of 1 MiB; the largest is {largest}");
-    Err(Fault::new(error_type::LIMIT, message))
+    Err(Fault::over_limit(message))
 }
