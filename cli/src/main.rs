@@ -8,7 +8,7 @@ mod show;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{completions, inspect, list, operate, run, submit, worker};
+use commands::{completions, inspect, list, operate, playbook, run, submit, worker};
 use exit::Exit;
 
 #[global_allocator]
@@ -42,8 +42,15 @@ enum Command {
     Cancel(operate::Cancel),
     /// Give failed jobs a fresh allowance of attempts
     Retry(operate::Retry),
+    /// Resume failed playbooks after the step that failed
+    Skip(operate::Skip),
     /// Remove jobs that have ended
     Delete(operate::Delete),
+    /// Store, show, list and delete playbooks
+    #[command(subcommand)]
+    Playbook(playbook::Stored),
+    /// Find the mistakes in playbook files, without a server
+    Check(playbook::Check),
     /// Print a script that completes commands and flags in a shell
     Completions(completions::Completions),
 }
@@ -59,7 +66,10 @@ fn main() -> ExitCode {
         Command::Logs(command) => briefly(command.run()),
         Command::Cancel(command) => briefly(command.run()),
         Command::Retry(command) => briefly(command.run()),
+        Command::Skip(command) => briefly(command.run()),
         Command::Delete(command) => briefly(command.run()),
+        Command::Playbook(command) => briefly(command.run()),
+        Command::Check(command) => command.run(),
         Command::Completions(command) => command.run(),
     };
     ExitCode::from(ended.unwrap_or_else(|error| exit::report(&error)) as u8)

@@ -47,6 +47,11 @@ impl Worker {
         }
     }
 
+    /// The orchestrator that it connects to first.
+    pub fn server(&self) -> &Server {
+        &self.servers[0]
+    }
+
     /// Adds another orchestrator of the same Redis. When a stream breaks, the next one is tried.
     pub fn or_server(mut self, server: impl Into<Server>) -> Self {
         self.servers.push(server.into());

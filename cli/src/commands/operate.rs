@@ -1,4 +1,4 @@
-//! `cancel`, `retry` and `delete`.
+//! `cancel`, `retry`, `skip` and `delete`.
 
 use clap::{Args, builder::FalseyValueParser};
 use retake_client::{Client, Error};
@@ -71,6 +71,21 @@ impl Retry {
             if self.from_start { client.retry_from_start(id).await } else { client.retry(id).await }.map(Some)
         };
         self.targets.each(retry).await
+    }
+}
+
+#[derive(Args)]
+pub struct Skip {
+    /// What stands in for the step's output
+    #[arg(long, env = "RETAKE_OUTPUT", value_name = "JSON", default_value = "null", allow_negative_numbers = true)]
+    output: String,
+    #[command(flatten)]
+    targets: Targets,
+}
+
+impl Skip {
+    pub async fn run(self) -> anyhow::Result<Exit> {
+        self.targets.each(async |client, id| client.skip(id, &self.output).await.map(Some)).await
     }
 }
 

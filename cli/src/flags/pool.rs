@@ -2,7 +2,10 @@ use std::{collections::HashSet, time::Duration};
 
 use clap::Args;
 use retake_proto::{Invalid, limits};
-use retake_worker::{Exec, Worker};
+use retake_worker::{
+    Exec, Worker,
+    playbook::{Network, Program, Runner},
+};
 
 /// What a worker runs, in `worker` and in `dev`.
 #[derive(Args)]
@@ -12,7 +15,13 @@ pub struct PoolFlags {
     /// split into words, and no shell runs. May be repeated
     #[arg(long, env = "RETAKE_EXEC", value_name = "NAME=COMMAND", value_parser = named_program)]
     exec: Vec<(String, Exec)>,
-    /// A queue to serve. May be repeated [default: the queue of each handler]
+    /// A program that a playbook's `command` may run. May be repeated
+    #[arg(long, env = "RETAKE_ALLOW_COMMAND", value_name = "PROGRAM", value_delimiter = ',')]
+    allow_command: Vec<Program>,
+    /// Addresses that a playbook's `http` may reach beside the public ones, as in 10.1.0.0/16. May be repeated
+    #[arg(long, env = "RETAKE_ALLOW_NET", value_name = "CIDR", value_delimiter = ',')]
+    pub allow_net: Vec<Network>,
+    /// A queue to serve. May be repeated [default: playbook, and the queue of each handler]
     #[arg(long, env = "RETAKE_QUEUE", value_name = "NAME", value_delimiter = ',')]
     queue: Vec<String>,
     /// The most jobs that run at once
@@ -35,6 +44,8 @@ impl PoolFlags {
             }
             worker = worker.exec(name, exec);
         }
+        let runner = self.allow_command.into_iter().fold(Runner::new(worker.server().clone()), Runner::allow_command);
+        worker = worker.playbooks(self.allow_net.into_iter().fold(runner, Runner::allow_net));
         worker = self.queue.into_iter().fold(worker, Worker::queue);
         worker = self.name.into_iter().fold(worker, Worker::name);
         worker = self.grace.into_iter().fold(worker, Worker::grace);

@@ -54,6 +54,7 @@ impl Web {
 fn client(open: Vec<Network>) -> Result<Client, Failure> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    #[allow(deprecated, reason = "gRPC's TLS uses ring too, and one crypto library is enough")]
     let tls =
         ClientConfig::builder_with_provider(ring::default_provider().into()).with_safe_default_protocol_versions()?;
     let client = Client::builder()
