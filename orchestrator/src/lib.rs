@@ -1,1 +1,24 @@
+//! Retake's orchestrator: it keeps jobs in Redis, schedules their attempts and hands them to workers.
+//!
+//! A request comes in through `api` or `workers` and becomes an event. The job's `queue` runner
+//! batches it with others, asks the pure `rules` what follows, and commits that to the `store`.
 
+mod access;
+mod admission;
+mod api;
+mod clock;
+mod job;
+mod link;
+mod outbox;
+mod queue;
+mod replica;
+mod rules;
+mod server;
+mod settings;
+mod store;
+mod upkeep;
+mod watchers;
+mod workers;
+
+pub use server::Orchestrator;
+pub use settings::Settings;

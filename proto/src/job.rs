@@ -15,12 +15,17 @@ pub mod error_type {
     pub const DEADLINE: &str = "DeadlineExceeded";
     pub const WORKER_LOST: &str = "WorkerLost";
     pub const LIMIT: &str = "LimitExceeded";
+    pub const NOT_FOUND: &str = "NotFound";
     pub const INVALID_REPORT: &str = "InvalidReport";
 }
 
 impl Error {
     pub fn new(kind: impl Into<String>, message: impl Into<String>) -> Self {
         Self { r#type: kind.into(), message: message.into(), ..Self::default() }
+    }
+
+    pub fn business(kind: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { business: true, ..Self::new(kind, message) }
     }
 }
 

@@ -34,7 +34,7 @@ pub const LOG: usize = 256 << 10;
 /// What gRPC clients accept by default. Every message that Retake sends is smaller.
 pub const MESSAGE: usize = 4 << 20;
 /// The largest request that the orchestrator reads.
-pub const REQUEST: usize = 64 << 20;
+pub const REQUEST: usize = 16 << 20;
 
 pub fn check_size(field: &str, size: usize, limit: usize) -> Result<(), Invalid> {
     if size <= limit {

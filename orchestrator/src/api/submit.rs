@@ -1,0 +1,74 @@
+//! Submits jobs, each accepted or refused on its own.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use rand::distr::{Alphanumeric, SampleString};
+use retake_proto::{JobSpec, job_spec::Body};
+use tonic::Status;
+
+use super::{Api, SUBMIT_BUDGET};
+use crate::{
+    access::Caller,
+    admission::{Admission, Admitted},
+    clock::Micros,
+    job::{Job, JobId, Key},
+    queue::{Action, Applied, Message, NewJob, Request},
+    store,
+};
+
+/// What a job on its way costs in memory, beyond its bytes.
+const OVERHEAD: usize = 1 << 10;
+
+impl Api {
+    /// The results are in the order of `specs`.
+    pub(super) async fn submit(
+        &self,
+        caller: &Caller,
+        specs: Vec<JobSpec>,
+    ) -> Result<Vec<Result<Applied, Status>>, Status> {
+        let first_time = self.replica.store.clock.unique(specs.len());
+        let mut admission = Admission::new(&self.replica.store);
+        let mut jobs = Vec::with_capacity(specs.len());
+        for (spec, time) in specs.into_iter().zip(first_time..) {
+            jobs.push(match spec.body {
+                Some(Body::Playbook(_)) if !caller.is_admin() => Err(Status::permission_denied(
+                    "submitting a playbook's text needs an admin token; store it, and submit it by name",
+                )),
+                _ => admission.admit(spec).await.map(|admitted| new_job(admitted, time)),
+            });
+        }
+
+        // Capped, so that a batch that is alone always fits.
+        let weight = jobs.iter().flatten().map(|job| job.weight() + OVERHEAD).sum::<usize>().min(SUBMIT_BUDGET / 2);
+        let overloaded =
+            |_| Status::resource_exhausted("the orchestrator is taking in all the jobs that it can; try again");
+        let share = Arc::new(self.submit_budget.clone().try_acquire_many_owned(weight as u32).map_err(overloaded)?);
+
+        let mut by_queue = HashMap::<Key, Vec<Request>>::default();
+        let mut enqueue = |job: NewJob| {
+            let JobId { queue, key } = job.job.id.clone();
+            let (request, answer) = Request::ask(key, Action::create(job), Some(share.clone()));
+            by_queue.entry(queue).or_default().push(request);
+            answer
+        };
+        let answers: Vec<_> = jobs.into_iter().map(|job| job.map(&mut enqueue)).collect();
+        by_queue.into_iter().for_each(|(queue, requests)| self.replica.queue(&queue).send(Message::Requests(requests)));
+
+        let mut results = Vec::with_capacity(answers.len());
+        for answer in answers {
+            results.push(match answer {
+                Ok(answer) => answer.await.map_err(Status::from),
+                Err(refused) => Err(refused),
+            });
+        }
+        Ok(results)
+    }
+}
+
+fn new_job(admitted: Admitted, create_time: Micros) -> NewJob {
+    let Admitted { queue, key, mut spec, input, playbook } = admitted;
+    let key = if key.is_empty() { Alphanumeric.sample_string(&mut rand::rng(), 16) } else { key };
+    spec.create_time = create_time;
+    NewJob { job: Arc::new(Job::new(JobId::new(queue.as_str(), key.as_str()), store::stamp(), spec)), input, playbook }
+}

@@ -1,0 +1,110 @@
+//! A job as clients see it.
+
+use prost::Message;
+use retake_proto::{self as proto, Cause, JobSpec, JobState, job_spec::Body, limits};
+
+use super::Api;
+use crate::{
+    clock::{Micros, timestamp},
+    job::{Job, Part, record::Attempt, text},
+};
+
+/// Kept free for the response around a job.
+const MARGIN: usize = 1 << 10;
+
+impl Api {
+    /// Without input, playbook text, output and attempts.
+    pub(super) async fn summary(&self, job: &Job) -> proto::Job {
+        let mut summary = summary(job, self.replica.store.clock.now());
+        if summary.state() == JobState::Ready && !self.replica.is_served(&job.id.queue).await {
+            summary.message = format!("No worker serves the queue {}", job.id.queue);
+        }
+        summary
+    }
+
+    pub(super) async fn whole(&self, job: &Job) -> proto::Job {
+        let store = &self.replica.store;
+        let mut view = self.summary(job).await;
+        let spec = view.spec.get_or_insert_default();
+        spec.input = self.text(job, Part::Input).await;
+        if let Some(Body::Playbook(playbook)) = &mut spec.body {
+            *playbook = self.text(job, Part::Playbook).await;
+        }
+        view.output = self.text(job, Part::Output).await;
+
+        let current = job.current_attempt().map(|(worker, start_time)| proto::Attempt {
+            number: job.attempt_count(),
+            worker: worker.to_owned(),
+            start_time: Some(timestamp(start_time)),
+            ..proto::Attempt::default()
+        });
+        view.attempts = store.history(job).await.into_iter().map(ended_attempt).chain(current).collect();
+        fit(&mut view);
+        view
+    }
+
+    async fn text(&self, job: &Job, part: Part) -> String {
+        self.replica.store.content(job, part).await.map(text).unwrap_or_default()
+    }
+}
+
+fn summary(job: &Job, now: Micros) -> proto::Job {
+    let (state, phase) = (&job.state, job.phase(now));
+    let mut spec = job.spec.options.as_deref().cloned().unwrap_or_default();
+    spec.body.get_or_insert_with(|| match job.is_playbook() {
+        true => Body::Playbook(String::new()),
+        false => Body::Handler(job.handler().to_owned()),
+    });
+    proto::Job {
+        id: job.id.text(),
+        spec: Some(JobSpec { queue: job.id.queue.to_string(), key: job.id.key.to_string(), ..spec }),
+        state: phase.into(),
+        attempt_count: job.attempt_count(),
+        error: job.error().cloned(),
+        message: message(job, phase),
+        create_time: Some(timestamp(job.spec.create_time)),
+        due_time: (phase == JobState::Scheduled).then(|| timestamp(state.since)),
+        end_time: phase.has_ended().then(|| timestamp(state.since)),
+        parent_id: job.spec.parent.as_ref().map(|parent| parent.id.clone()).unwrap_or_default(),
+        progress: state.progress,
+        step: state.step.clone(),
+        ..proto::Job::default()
+    }
+}
+
+fn message(job: &Job, phase: JobState) -> String {
+    match (phase, job.live_children().count()) {
+        (JobState::Running, _) if job.stopping().is_some() => "Timed out; its worker was asked to stop".to_owned(),
+        (JobState::Running, _) | (JobState::Waiting, 0) => String::new(),
+        (JobState::Waiting, 1) => "Waiting for a child job".to_owned(),
+        (JobState::Waiting, children) => format!("Waiting for {children} child jobs"),
+        (JobState::Scheduled, _) if job.state.cause() == Cause::Wake => "Asleep".to_owned(),
+        (JobState::Ready, _) if job.state.open.is_some() => String::new(),
+        _ => job.state.message.clone(),
+    }
+}
+
+fn ended_attempt(attempt: Attempt) -> proto::Attempt {
+    proto::Attempt {
+        number: attempt.number,
+        worker: attempt.worker,
+        start_time: Some(timestamp(attempt.start_time)),
+        end_time: Some(timestamp(attempt.start_time + attempt.duration)),
+        outcome: attempt.outcome,
+        error: attempt.error.map(|error| *error),
+    }
+}
+
+/// Three full payloads and a hundred full errors are more than a message holds. The oldest errors give way.
+fn fit(view: &mut proto::Job) {
+    let mut excess = (view.encoded_len() + MARGIN).saturating_sub(limits::MESSAGE);
+    for error in view.attempts.iter_mut().filter_map(|attempt| attempt.error.as_mut()) {
+        if excess == 0 {
+            break;
+        }
+        let size = error.encoded_len();
+        error.details.clear();
+        limits::cut(&mut error.message, limits::KEY);
+        excess = excess.saturating_sub(size - error.encoded_len());
+    }
+}

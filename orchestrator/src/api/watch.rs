@@ -1,0 +1,84 @@
+//! Follows a job until it ends.
+
+use std::time::Duration;
+
+use futures_util::{Stream, stream};
+use retake_proto::{self as proto, JobState, WatchJobResponse};
+use tokio::time::{Instant, sleep_until};
+use tonic::Status;
+
+use super::Api;
+use crate::{
+    job::{Job, JobId},
+    rules::Refusal,
+    watchers::Subscription,
+};
+
+/// In case a hint was lost.
+const RECHECK: Duration = Duration::from_secs(3);
+const MOST_WATCHERS: usize = 50_000;
+
+pub(super) struct Watch {
+    api: Api,
+    id: JobId,
+    changes: Subscription,
+    /// `None` before the first read.
+    recheck: Option<Instant>,
+    /// The revision and summary that the caller has last been sent.
+    shown: Option<(u64, proto::Job)>,
+}
+
+impl Watch {
+    pub(super) fn new(api: &Api, id: JobId) -> Result<Self, Status> {
+        if api.replica.watchers.count() >= MOST_WATCHERS {
+            return Err(Status::resource_exhausted(format!(
+                "this orchestrator has its limit of {MOST_WATCHERS} watchers"
+            )));
+        }
+        Ok(Self { api: api.clone(), changes: api.replica.watchers.subscribe(&id), id, recheck: None, shown: None })
+    }
+
+    pub(super) async fn until_ended(mut self) -> Result<Job, Status> {
+        loop {
+            let job = self.read().await?;
+            if job.has_ended() {
+                return Ok(job);
+            }
+        }
+    }
+
+    /// Reads only when the caller is ready for more, so a slow one misses states and holds no memory.
+    pub(super) fn into_stream(self) -> impl Stream<Item = Result<WatchJobResponse, Status>> {
+        stream::try_unfold(self, Self::next_change)
+    }
+
+    async fn next_change(mut self) -> Result<Option<(WatchJobResponse, Self)>, Status> {
+        while !self.shown.as_ref().is_some_and(|(_, summary)| summary.state().has_ended()) {
+            let (job, api) = (self.read().await?, &self.api);
+            let latest = Some((job.revision, api.replica.promptly(async { Ok(api.summary(&job).await) }).await?));
+            if latest != self.shown {
+                let whole = api.replica.promptly(async { Ok(api.whole(&job).await) }).await?;
+                return Ok(Some((WatchJobResponse { job: Some(whole) }, Self { shown: latest, ..self })));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The job now, the first time, and after that whenever it may have changed.
+    async fn read(&mut self) -> Result<Job, Status> {
+        let replica = &self.api.replica;
+        if let Some(recheck) = self.recheck {
+            tokio::select! {
+                () = self.changes.changed() => {}
+                () = sleep_until(recheck) => {}
+                () = replica.closing.cancelled() => return Err(Refusal::Closing.into()),
+            }
+        }
+        let job = replica.promptly(self.api.read(&self.id)).await?;
+        let (clock, recheck) = (&replica.store.clock, Instant::now() + RECHECK);
+        // Falling due is the one change that writes nothing.
+        let is_scheduled = job.phase(clock.now()) == JobState::Scheduled;
+        self.recheck = Some(if is_scheduled { recheck.min(clock.instant(job.state.since)) } else { recheck });
+        Ok(job)
+    }
+}

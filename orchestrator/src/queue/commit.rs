@@ -1,0 +1,188 @@
+//! One turn of a runner: gather a batch, commit it with the next claims, and act on the result.
+
+use std::sync::Arc;
+
+use retake_proto::{JobState, QueueSettings, Receipt, StopReason};
+
+use super::{
+    Action, Answer, Reply, Request, Runner,
+    batch::{Batch, Draft},
+    seats::Reservation,
+};
+use crate::{
+    clock::Micros,
+    job::{Job, JobId, Key, record::Queue},
+    rules::{Effect, Event, Refusal, Report},
+    store::{self, Commit, Committed, Verdict},
+};
+
+/// A commit blocks Redis, so it is kept to a few milliseconds.
+const REQUESTS_PER_COMMIT: usize = 1_024;
+const BYTES_PER_COMMIT: usize = 4 << 20;
+
+impl Runner {
+    /// Returns whether there was anything to do at `now`.
+    pub(super) async fn commit_next_batch(&mut self, now: Micros) -> bool {
+        let replica = self.replica.clone();
+        let requests = self.next_requests();
+        let mut batch = Batch::new(requests, |key| self.holdings.take_cached(key));
+        let read = replica.store.jobs(&self.name, &batch.keys_to_read()).await;
+        let now = if batch.entries.is_empty() { now } else { replica.store.clock.now() };
+        batch.decide(read, now);
+
+        for job in batch.drafts.values().filter(|draft| draft.is_changed()).filter_map(|draft| draft.after.as_ref()) {
+            if matches!(job.phase(now), JobState::Scheduled | JobState::Ready) {
+                self.head.learn(&job.id.key, job.state.since, now);
+            }
+        }
+        let reservations = self.seats.reserve(self.head.ready(now), &self.handle);
+        let delivered = std::mem::take(&mut self.delivered);
+        if batch.entries.is_empty() && reservations.is_empty() && delivered.is_empty() {
+            return false;
+        }
+
+        // Each round leaves some jobs out, so this ends however much other orchestrators interfere.
+        let Committed { outlook, claimed } = loop {
+            let mut commit = batch.commit(now);
+            delivered.iter().for_each(|&letter| commit.forget(letter));
+            reservations.iter().for_each(|reservation| commit.claim(reservation.unused, reservation.claim()));
+            match self.send(commit).await {
+                Verdict::Done(committed) => break committed,
+                Verdict::Conflict(keys) => batch.withdraw(&keys),
+                Verdict::Full => batch.refuse_new_jobs().into_iter().for_each(|it| self.reply(it, Err(Refusal::Full))),
+            }
+        };
+        delivered.iter().for_each(|letter| _ = self.delivering.remove(letter));
+        self.finish(batch);
+        self.head.set(outlook);
+        self.hand_out(claimed, reservations);
+        self.schedule.note_activity(now);
+        self.chores.extend(self.holdings.flush().iter().filter_map(|job| Request::report_for(job, Report::Release)));
+        true
+    }
+
+    fn next_requests(&mut self) -> Vec<Request> {
+        let mut requests = Vec::with_capacity((self.chores.len() + self.backlog.len()).min(REQUESTS_PER_COMMIT));
+        let mut bytes = 0;
+        while requests.len() < REQUESTS_PER_COMMIT && bytes < BYTES_PER_COMMIT {
+            let Some(request) = self.chores.pop_front().or_else(|| self.backlog.pop_front()) else { break };
+            // A caller that has given up was told that the call failed, so it had better not take effect.
+            if !matches!(&request.reply, Reply::Caller(caller) if caller.is_closed()) {
+                bytes += request.weight();
+                requests.push(request);
+            }
+        }
+        requests
+    }
+
+    async fn send(&mut self, commit: Commit) -> Verdict {
+        self.sequence = self.replica.store.clock.now().max(self.sequence + 1);
+        self.replica.store.commit(&self.name, self.sequence, commit).await
+    }
+
+    fn finish(&mut self, batch: Batch) {
+        let mut again = Vec::new();
+        for entry in batch.entries {
+            match entry.answer.filter(|_| !batch.drafts[entry.draft].withdrawn) {
+                Some(answer) => self.reply(entry.request, answer),
+                None => again.push(entry.request),
+            }
+        }
+        for mut request in again.into_iter().rev() {
+            if let Action::Create { look_first, .. } = &mut request.action {
+                *look_first = true;
+            }
+            self.chores.push_front(request);
+        }
+        for (key, draft) in batch.drafts.into_iter().filter(|(_, draft)| !draft.withdrawn) {
+            self.publish(&key, draft);
+        }
+    }
+
+    fn reply(&mut self, request: Request, answer: Answer) {
+        let held = |lease| answer.as_ref().ok().map(|applied| &applied.job).filter(|job| job.is_held_by(lease));
+        match request.reply {
+            Reply::Nobody => {}
+            Reply::Caller(caller) => _ = caller.send(answer),
+            Reply::Receipt { worker, token, sequence } => {
+                if let Action::Apply(Event::Report { lease, .. }) = request.action {
+                    self.holdings.let_go(&request.key, lease);
+                }
+                self.holdings.acknowledge(&worker, Receipt { token, sequence, stale: answer.is_err() }, request.share);
+            }
+            Reply::Assign { worker, lease } => match held(lease) {
+                Some(job) => self.holdings.assign(&worker, lease, job.clone()),
+                None => worker.give_slots(1),
+            },
+            Reply::Adopt { worker, lease } => match held(lease) {
+                Some(job) => self.holdings.hold(&worker, lease, job, true),
+                None => {
+                    let id = JobId::new(self.name.clone(), request.key);
+                    self.holdings.stop(&worker, lease, &id, StopReason::Superseded);
+                }
+            },
+        }
+    }
+
+    /// Tells everyone concerned what has been stored of one job.
+    fn publish(&mut self, key: &Key, draft: Draft) {
+        self.holdings.refresh(&self.name, key, draft.after.as_ref());
+        if draft.is_changed() {
+            self.head.terminate(key);
+            self.replica.watchers.wake(&self.name, key);
+        }
+        if let Some(job) = &draft.after {
+            self.schedule.note_job(job, &self.settings);
+            for effect in &draft.effects {
+                match effect {
+                    Effect::Announce { warning: true, text } => tracing::warn!(job = %job.id, "{}", one_line(text)),
+                    Effect::Announce { warning: false, text } => tracing::info!(job = %job.id, "{}", one_line(text)),
+                    _ => {}
+                }
+            }
+        }
+        if let Some((number, letter)) = draft.letter {
+            self.deliver(number, letter);
+        }
+    }
+
+    fn hand_out(&mut self, claimed: Vec<Job>, mut reservations: Vec<Reservation>) {
+        let now = self.replica.store.clock.now();
+        for job in claimed.into_iter().map(Arc::new) {
+            // A commit that was sent twice may list a job that has moved on since.
+            let Some(reservation) = reservations.iter_mut().find(|it| job.is_held_by(it.lease)) else { continue };
+            reservation.unused -= 1;
+            let Reservation { worker, lease, .. } = &*reservation;
+            self.replica.watchers.wake(&self.name, &job.id.key);
+            if job.can_begin_as_claimed(now) {
+                self.holdings.assign(worker, *lease, job);
+            } else {
+                self.holdings.hold(worker, *lease, &job, false);
+                let assign = Reply::Assign { worker: worker.clone(), lease: *lease };
+                self.chores.push_back(Request::new(job.id.key.clone(), Event::Claimed { lease: *lease }, assign));
+            }
+        }
+    }
+
+    /// Changes the settings that are present in `change`.
+    pub(super) async fn configure(&mut self, change: &QueueSettings) {
+        loop {
+            let survey = self.replica.store.survey(&self.name).await;
+            let settings = QueueSettings {
+                retention: change.retention.or(survey.settings.retention),
+                failed_retention: change.failed_retention.or(survey.settings.failed_retention),
+                ..survey.settings
+            };
+            let mut commit = Commit::new(store::stamp());
+            commit.configure(survey.revision, &Queue { settings: Some(settings) });
+            if let Verdict::Done(_) = self.send(commit).await {
+                return self.schedule.audit_by(0);
+            }
+        }
+    }
+}
+
+/// Users' text must not forge a line of the log, or drive the terminal that shows it.
+fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}

@@ -1,0 +1,184 @@
+//! Suspension, and what parents and children tell each other.
+//!
+//! A child is stored unconfirmed, and runs only once its parent has been seen to want it. A cancel
+//! that finds no child, or a birth that is delivered late, can therefore start nothing.
+
+use retake_proto::{Cause, Error, JobState, error_type, limits};
+
+use super::{Effect, NewChild, Suspension, Transition};
+use crate::{
+    clock::Micros,
+    job::{
+        Job, JobId,
+        record::{
+            Child, Family, Message, Parent, Standing,
+            message::{Content, Notice},
+        },
+    },
+};
+
+/// How many children a parent keeps of those whose results it has consumed.
+const KEPT: usize = 100;
+
+impl Job {
+    /// When a job that waits for its children wakes without them.
+    pub(super) fn wake_time(&self) -> Option<Micros> {
+        let is_suspended = self.state.parked() == JobState::Waiting && self.state.open.is_some();
+        Some(self.state.family.as_ref()?.wake_time).filter(|&time| time != 0 && is_suspended)
+    }
+
+    fn has_child(&self, standing: Standing) -> bool {
+        self.children().iter().any(|child| child.standing() == standing)
+    }
+
+    fn has_results_to_wake_for(&self) -> bool {
+        let any_will_do = self.state.family.as_ref().is_some_and(|family| family.wake_on_any);
+        self.has_child(Standing::Ended) && (any_will_do || !self.has_child(Standing::Open))
+    }
+
+    fn is_done(&self) -> bool {
+        self.has_ended() && self.live_children().next().is_none()
+    }
+}
+
+impl Transition {
+    pub(super) fn suspend(&mut self, suspension: &Suspension) {
+        let open = self.job.live_children().count() + suspension.children.len();
+        if let Err(invalid) = limits::check_count("children", open, limits::CHILDREN) {
+            return self.fail(Error::business(error_type::LIMIT, invalid.to_string()), None);
+        }
+        self.consume_results();
+        self.keep_attempt_open();
+        self.job.state.set_cause(Cause::Wake);
+        self.job.state.skip_output = None;
+        suspension.children.iter().for_each(|child| self.bear(child));
+
+        let wake_time = suspension.delay.map(|delay| self.now + delay);
+        if let Some(family) = &mut self.job.state.family {
+            (family.wake_on_any, family.wake_time) = (suspension.wake_on_any, wake_time.unwrap_or(0));
+        }
+        if self.job.has_results_to_wake_for() {
+            self.queue(self.now);
+        } else if open > 0 {
+            self.job.state.set_parked(JobState::Waiting);
+            self.job.state.since = self.now;
+        } else {
+            self.queue(wake_time.unwrap_or(self.now));
+        }
+    }
+
+    fn bear(&mut self, child: &NewChild) {
+        let (id, lineage) = (self.job.id.text(), self.job.spec.parent.as_deref());
+        let root_id = lineage.map_or(&id, |parent| &parent.root_id).clone();
+        let depth = lineage.map_or(0, |parent| parent.depth) + 1;
+        let mut birth = child.birth.clone();
+        let spec = birth.spec.get_or_insert_default();
+
+        let by_text = spec.playbook.is_some() && spec.options.as_ref().is_none_or(|options| options.body.is_none());
+        let refused = |kind, text: String| Some(Error::business(kind, text));
+        let refusal = if depth as usize > limits::DEPTH {
+            refused(error_type::LIMIT, format!("Child jobs are nested deeper than the limit of {}", limits::DEPTH))
+        } else if by_text && !self.job.is_playbook() {
+            refused(error_type::INVALID_REPORT, "Only a playbook's children may carry playbook text".to_owned())
+        } else {
+            child.refusal.clone()
+        };
+        spec.parent = Some(Box::new(Parent { id, root_id, depth, refusal }));
+        spec.create_time = self.now;
+        if !self.job.group().is_empty() || self.job.priority() != 0 {
+            let options = spec.options.get_or_insert_default();
+            if options.group.is_empty() {
+                options.group = self.job.group().to_owned();
+            }
+            if options.priority == 0 {
+                options.priority = self.job.priority();
+            }
+        }
+
+        let family = self.job.state.family.get_or_insert_default();
+        let queue = if child.queue.is_empty() { self.job.id.queue.as_str() } else { &child.queue };
+        let child_id = JobId::of_child(queue, self.job.nonce, family.born).text();
+        family.born += 1;
+        family.children.push(Child { id: child_id.clone(), key: child.key.clone(), standing: Standing::Open.into() });
+        self.send(child_id, Content::Birth(Box::new(birth)));
+    }
+
+    pub(super) fn introduce(&mut self) {
+        if let Some(parent) = self.job.spec.parent.as_ref().map(|parent| parent.id.clone()) {
+            self.job.state.unconfirmed = true;
+            self.job.state.set_parked(JobState::Waiting);
+            self.send(parent, Content::Notice(Notice::Born.into()));
+        }
+    }
+
+    pub(super) fn confirm(&mut self) {
+        self.job.state.unconfirmed = false;
+        match self.job.spec.parent.as_ref().and_then(|parent| parent.refusal.clone()) {
+            None => self.queue(self.job.state.since),
+            Some(error) => {
+                self.end(JobState::Failed, error.message.clone());
+                self.job.state.error = Some(Box::new(error));
+            }
+        }
+    }
+
+    pub(super) fn child_ended(&mut self, id: &str) {
+        let is_assigned = self.job.state.claim.is_some();
+        self.restand(|child| match child.standing() {
+            _ if child.id != id => None,
+            Standing::Open if is_assigned => Some(Standing::EndedUnseen),
+            Standing::Open => Some(Standing::Ended),
+            Standing::Abandoned => Some(Standing::Consumed),
+            _ => None,
+        });
+        if self.job.state.parked() == JobState::Waiting && !self.job.state.unconfirmed {
+            match self.job.state.open {
+                None => self.queue(self.job.state.since),
+                Some(_) if self.job.has_results_to_wake_for() => self.queue(self.now),
+                Some(_) => {}
+            }
+        }
+    }
+
+    /// A child speaks up only once its own children have ended, so a cancel can find every live descendant.
+    pub(super) fn tell_parent_if_done(&mut self, before: &Job) {
+        if let Some(parent) = before.spec.parent.as_ref().filter(|_| self.job.is_done() && !before.is_done()) {
+            self.send(parent.id.clone(), Content::Notice(Notice::Ended.into()));
+        }
+    }
+
+    pub(super) fn abandon_children(&mut self) {
+        let open = self.job.children().iter().filter(|child| child.standing() == Standing::Open);
+        self.effects.extend(open.map(|child| notify(child, Notice::Cancel)));
+        self.restand(|child| (child.standing() == Standing::Open).then_some(Standing::Abandoned));
+    }
+
+    pub(super) fn disown_children(&mut self) {
+        self.effects.extend(self.job.children().iter().map(|child| notify(child, Notice::Delete)));
+    }
+
+    /// The worker is done with the results that its assignment brought.
+    pub(super) fn consume_results(&mut self) {
+        self.restand(|child| (child.standing() == Standing::Ended).then_some(Standing::Consumed));
+    }
+
+    /// Results that came during an assignment go with the next.
+    pub(super) fn reveal_results(&mut self) {
+        self.restand(|child| (child.standing() == Standing::EndedUnseen).then_some(Standing::Ended));
+    }
+
+    fn restand(&mut self, change: impl Fn(&Child) -> Option<Standing>) {
+        let Some(Family { children, .. }) = self.job.state.family.as_deref_mut() else { return };
+        for child in children.iter_mut() {
+            child.standing = change(child).map_or(child.standing, Standing::into);
+        }
+        let is_consumed = |child: &Child| child.standing() == Standing::Consumed;
+        let surplus = children.iter().filter(|child| is_consumed(child)).count().saturating_sub(KEPT);
+        let oldest = children.extract_if(.., |child| is_consumed(child)).take(surplus);
+        self.effects.extend(oldest.map(|child| notify(&child, Notice::Delete)));
+    }
+}
+
+fn notify(child: &Child, notice: Notice) -> Effect {
+    Effect::Send(Message { to: child.id.clone(), content: Some(Content::Notice(notice.into())) })
+}

@@ -1,0 +1,140 @@
+//! The job rules: one pure function, with no I/O, no clock and no randomness.
+
+mod attempts;
+mod event;
+mod family;
+mod operator;
+mod stops;
+#[cfg(test)]
+mod tests;
+
+pub use event::{Effect, Event, NewChild, News, Operator, Refusal, Report, Suspension};
+use retake_proto::JobState::{self, Cancelled, Cancelling, Failed, Scheduled, Succeeded, Waiting};
+
+use crate::{
+    clock::Micros,
+    job::{
+        Job, Part, Payload, log,
+        record::{Blob, Message, message::Content},
+    },
+};
+
+/// What `event` at `now` makes of `job`.
+pub fn step(job: &Job, event: &Event, now: Micros) -> Result<(Job, Vec<Effect>), Refusal> {
+    let mut next = Transition { job: job.clone(), now, lines: Vec::new(), effects: Vec::new() };
+    let wrong_state = |state, needs| Err(Refusal::WrongState { state, needs });
+
+    match (job.phase(now), event) {
+        (_, Event::Born) => next.introduce(),
+
+        (_, Event::Claimed { lease } | Event::Update { lease, .. } | Event::Report { lease, .. })
+            if !job.is_held_by(*lease) =>
+        {
+            return Err(Refusal::Stale);
+        }
+        (_, Event::Claimed { .. }) => next.begin(),
+        (_, Event::Update { news, .. }) => next.update(news),
+        (_, Event::Report { report, news, .. }) => next.report(report, news.as_deref()),
+
+        (Succeeded | Failed | Cancelled, Event::Tick) => {}
+        (_, Event::Tick) => next.tick(),
+
+        (Cancelling | Succeeded | Failed | Cancelled, Event::Cancel { .. }) => {}
+        (_, Event::Cancel { by, reason }) => next.cancel(by, reason),
+
+        (_, Event::Retry { .. } | Event::Skip { .. } | Event::Delete) if job.is_child() => {
+            return Err(Refusal::Child(job.root_id().map(|id| id.text()).unwrap_or_default()));
+        }
+        (_, &Event::Retry { expected_attempt: expected, .. } | &Event::Skip { expected_attempt: expected, .. })
+            if expected != 0 && expected != job.attempt_count() =>
+        {
+            return Err(Refusal::Outdated { expected, actual: job.attempt_count() });
+        }
+        (Failed, Event::Retry { by, from_start, .. }) => next.retry(by, *from_start),
+        (state, Event::Retry { .. }) => return wrong_state(state, "only a failed job can be retried"),
+        (Failed, Event::Skip { by, output, .. }) if job.has_step_to_skip() => next.skip(by, output)?,
+        (state, Event::Skip { .. }) => return wrong_state(state, "only a playbook that failed at a step can skip it"),
+        (Scheduled, Event::RunNow { by }) => next.run_now(by),
+        (state, Event::RunNow { .. }) => return wrong_state(state, "only a scheduled job can be run now"),
+
+        (Succeeded | Failed | Cancelled, Event::Delete) => next.remove(),
+        (state, Event::Delete) => return wrong_state(state, "only a job that has ended can be deleted"),
+        (Succeeded | Failed | Cancelled, Event::Expire { ended }) if *ended == job.state.since => next.remove(),
+        (_, Event::Expire { .. }) => {}
+
+        (Waiting, Event::Confirmed) if job.state.unconfirmed => next.confirm(),
+        (_, Event::Confirmed) => {}
+        (_, Event::Disowned) => next.remove(),
+        (_, Event::ChildEnded { id }) => next.child_ended(id),
+        (_, Event::Log(lines)) => next.lines.extend(lines),
+    }
+    Ok(next.settle(job))
+}
+
+/// A job in the middle of a step.
+struct Transition {
+    job: Job,
+    now: Micros,
+    /// Framed, for the job's log.
+    lines: Vec<u8>,
+    effects: Vec<Effect>,
+}
+
+impl Transition {
+    /// Queues the job for `due`, once the children of its last attempt are out of the way.
+    fn queue(&mut self, due: Micros) {
+        let held_back = self.job.state.open.is_none() && self.job.live_children().next().is_some();
+        self.job.state.set_parked(if held_back { Waiting } else { JobState::Unspecified });
+        self.job.state.since = due;
+    }
+
+    fn end(&mut self, state: JobState, message: String) {
+        if state != Failed {
+            self.job.state.checkpoint = None;
+        }
+        self.job.state.set_parked(state);
+        self.job.state.since = self.now;
+        self.job.state.message = message;
+        self.job.state.skip_output = None;
+        self.job.state.unconfirmed = false;
+    }
+
+    fn remove(&mut self) {
+        self.disown_children();
+        self.effects.push(Effect::Remove);
+    }
+
+    fn keep(&mut self, part: Part, payload: &Payload) -> Option<Blob> {
+        if payload.blob.is_apart() {
+            self.effects.push(Effect::Keep(part, payload.content.clone()));
+        }
+        Some(payload.blob.clone())
+    }
+
+    /// Writes to the job's log and to the server's.
+    fn announce(&mut self, warning: bool, text: String) {
+        log::frame(&mut self.lines, self.now, &text);
+        self.effects.push(Effect::Announce { warning, text });
+    }
+
+    fn send(&mut self, to: String, content: Content) {
+        self.effects.push(Effect::Send(Message { to, content: Some(content) }));
+    }
+
+    /// What follows from any change: the log, word to the parent and the next alarm.
+    fn settle(mut self, before: &Job) -> (Job, Vec<Effect>) {
+        let lines = std::mem::take(&mut self.lines);
+        match &before.spec.parent {
+            _ if lines.is_empty() => {}
+            Some(parent) => self.send(parent.root_id.clone(), Content::Log(lines)),
+            None => {
+                let length = self.job.state.log_length;
+                self.job.state.log_length += lines.len() as u64;
+                self.effects.push(Effect::Append { length, lines });
+            }
+        }
+        self.tell_parent_if_done(before);
+        self.job.state.alarm = self.job.next_alarm().unwrap_or(0);
+        (self.job, self.effects)
+    }
+}

@@ -1,0 +1,84 @@
+//! Starts an orchestrator, serves it on one port, and shuts it down.
+
+mod intake;
+mod routes;
+mod tls;
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::{Context, ensure};
+use futures_util::TryFutureExt;
+use tokio::{net::TcpListener, time::timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::{
+    sync::CancellationToken,
+    task::{AbortOnDropHandle, TaskTracker},
+};
+use tonic::transport::{Server, server::TcpIncoming};
+
+use crate::{Settings, access::Tokens, replica::Replica, store::Store, upkeep};
+
+/// For calls in progress to end, and then for their writes to reach Redis. Both fit in 10 s.
+const DRAIN_TIME: Duration = Duration::from_secs(3);
+
+pub struct Orchestrator {
+    replica: Arc<Replica>,
+    tokens: Tokens,
+    tls: Option<TlsAcceptor>,
+    upkeep: AbortOnDropHandle<()>,
+}
+
+impl Orchestrator {
+    /// Checks that `settings` are safe for the address `listen`, and returns once Redis is ready.
+    pub async fn connect(settings: Settings, listen: SocketAddr) -> anyhow::Result<Self> {
+        let tokens = Tokens::load(&settings)?;
+        ensure!(
+            listen.ip().to_canonical().is_loopback() || !tokens.is_empty(),
+            "{listen} is not a loopback address, so it needs bearer tokens: set --tokens-file or RETAKE_TOKENS"
+        );
+        let tls = tls::acceptor(&settings)?;
+        let store = Store::open(&settings).await?;
+        let replica = Replica::new(settings, store);
+        upkeep::pulse(&replica).await.context("cannot use Redis")?;
+        let hints = replica.store.subscribe().await.context("cannot subscribe to Redis")?;
+        let upkeep = AbortOnDropHandle::new(tokio::spawn(upkeep::run(replica.clone(), hints)));
+        Ok(Self { replica, tokens, tls, upkeep })
+    }
+
+    /// Serves until `shutdown` fires, and returns within 10 s of that, whoever is connected.
+    pub async fn serve(self, listener: TcpListener, shutdown: CancellationToken) -> anyhow::Result<()> {
+        let Self { replica, tokens, tls, upkeep } = self;
+        let server = Server::builder()
+            .accept_http1(true)
+            .initial_stream_window_size(2 << 20)
+            .initial_connection_window_size(8 << 20)
+            .max_concurrent_streams(10_000)
+            .http2_keepalive_interval(Some(Duration::from_secs(30)))
+            .add_routes(routes::all(&replica, tokens)?);
+        let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+        let closing = replica.closing.cancelled();
+        let serving = async {
+            match tls {
+                None => server.serve_with_incoming_shutdown(incoming, closing).await,
+                Some(tls) => server.serve_with_incoming_shutdown(tls::accept(incoming, tls), closing).await,
+            }
+        };
+        let mut serving = std::pin::pin!(serving.err_into::<anyhow::Error>());
+        if let Some(ended) = shutdown.run_until_cancelled(&mut serving).await {
+            return ended;
+        }
+
+        replica.closing.cancel();
+        _ = timeout(DRAIN_TIME, async { tokio::join!(serving, drain(&replica.sessions), drain(&replica.deliveries)) })
+            .await;
+        replica.halt.cancel();
+        _ = timeout(DRAIN_TIME, drain(&replica.runners)).await;
+        drop(upkeep);
+        Ok(())
+    }
+}
+
+async fn drain(tasks: &TaskTracker) {
+    tasks.close();
+    tasks.wait().await;
+}

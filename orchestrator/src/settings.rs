@@ -1,0 +1,67 @@
+//! What an orchestrator can be told.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Args, Command, FromArgMatches};
+
+#[derive(Args, Clone)]
+pub struct Settings {
+    /// redis://[USER:PASSWORD@]HOST:PORT, rediss:// for TLS, or unix:///PATH. For a Cluster or for Sentinels, give
+    /// several, separated by commas
+    #[arg(long, env = "RETAKE_REDIS", value_name = "URL", hide_env_values = true)]
+    pub redis: String,
+    /// Take the --redis addresses as Sentinels, and use the primary of this name
+    #[arg(long, env = "RETAKE_SENTINEL_PRIMARY", value_name = "NAME")]
+    pub sentinel_primary: Option<String>,
+    /// The Sentinels' own password. The one in --redis is the primary's
+    #[arg(long, env = "RETAKE_SENTINEL_PASSWORD", value_name = "PASSWORD", hide_env_values = true)]
+    pub sentinel_password: Option<String>,
+    /// The authority that signed Redis's certificate, as PEM [default: the system's]
+    #[arg(long, env = "RETAKE_REDIS_CA_FILE", value_name = "FILE")]
+    pub redis_ca_file: Option<PathBuf>,
+    /// Starts the name of every Redis key and channel
+    #[arg(long, env = "RETAKE_PREFIX", default_value = "retake")]
+    pub prefix: String,
+    /// Redis replicas that must have a write before it counts [default: 1 where the primary has any]
+    #[arg(long, env = "RETAKE_WAIT_REPLICAS", value_name = "N")]
+    pub wait_replicas: Option<u32>,
+    /// How long a primary that has lost its last replica acknowledges nothing. Longer than a failover takes
+    #[arg(long, env = "RETAKE_FAILOVER_TIME", value_name = "DURATION", default_value = "45s")]
+    pub failover_time: humantime::Duration,
+    /// A worker is lost after this much silence. Workers speak at least every 5 s
+    #[arg(long, env = "RETAKE_LEASE", value_name = "DURATION", default_value = "15s", value_parser = lease)]
+    pub lease: Duration,
+    /// A worker is lost this long after its stream breaks, unless it has reconnected
+    #[arg(long, env = "RETAKE_RECONNECT_GRACE", value_name = "DURATION", default_value = "3s")]
+    pub reconnect_grace: humantime::Duration,
+    /// Bearer tokens as NAME:SCOPE:SECRET, separated by commas. A scope is read, submit, work or admin
+    #[arg(long, env = "RETAKE_TOKENS", hide_env_values = true, hide = true)]
+    pub tokens: Option<String>,
+    /// A file with one bearer token a line, as NAME:SCOPE:SECRET. A scope is read, submit, work or admin.
+    /// RETAKE_TOKENS takes the same, separated by commas
+    #[arg(long, env = "RETAKE_TOKENS_FILE", value_name = "FILE")]
+    pub tokens_file: Option<PathBuf>,
+    /// Serve TLS with this certificate chain, as PEM
+    #[arg(long, env = "RETAKE_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's private key, as PEM
+    #[arg(long, env = "RETAKE_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+}
+
+impl Settings {
+    /// The defaults, and the `RETAKE_*` variables that change them, for the Redis at `redis_url`.
+    /// A variable that does not parse ends the process with a usage message, as a flag would.
+    pub fn new(redis_url: impl Into<String>) -> Self {
+        let arguments = ["retake".to_owned(), format!("--redis={}", redis_url.into())];
+        let matches = Self::augment_args(Command::new("retake")).get_matches_from(arguments);
+        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    }
+}
+
+fn lease(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(lease) if lease < Duration::from_secs(6) => Err("must be at least 6s: workers may pause for 5".to_owned()),
+        parsed => parsed.map_err(|error| error.to_string()),
+    }
+}

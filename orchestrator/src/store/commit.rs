@@ -1,0 +1,210 @@
+//! One batch for one queue: guards, then variadic commands, then claims, in a single script call.
+
+use std::sync::LazyLock;
+
+use indexmap::IndexSet;
+use prost::Message;
+use redis::Value;
+use tokio::time::Instant;
+
+use super::{
+    Store, hints,
+    keys::{SEPARATOR, Table},
+    parse, read,
+};
+use crate::{
+    clock::{Micros, NEVER},
+    job::{
+        Job, Key,
+        record::{Claim, State},
+    },
+    link::{Call, Durability, Script},
+};
+
+const SOURCE: &str = include_str!("lua/commit.lua");
+static COMMIT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
+static COMMIT_NEEDING_ROOM: LazyLock<Script> = LazyLock::new(|| Script::needing_room(SOURCE));
+
+/// Lua's `unpack` fails at 8,000 values. Even, so that pairs stay together.
+const ARGUMENTS_PER_COMMAND: usize = 4_000;
+
+/// In the order in which they run: a batch never removes what it has added.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Verb {
+    Guard,
+    Hdel,
+    Zrem,
+    Hset,
+    Zadd,
+}
+
+#[derive(Default)]
+pub struct Commit {
+    /// Stamps every state that this commit writes.
+    pub(super) revision: u64,
+    /// New work, which a full Redis refuses.
+    pub(super) needs_room: bool,
+    /// The queue's settings change.
+    pub(super) reconfigures: bool,
+    sections: Vec<Section>,
+    /// Command, job key, segment and argument, in order.
+    pub(super) log_commands: Vec<(&'static str, Key, u8, Option<Vec<u8>>)>,
+    changed: Vec<u8>,
+    claims: Vec<(u32, u64, Vec<u8>)>,
+}
+
+/// The arguments of one variadic command, end to end.
+pub(super) struct Section {
+    verb: Verb,
+    table: Table,
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+    stamps: Vec<u8>,
+}
+
+pub enum Verdict {
+    Done(Committed),
+    /// Nothing was written, because these fields are not as the guards expect.
+    Conflict(Vec<Key>),
+    /// Nothing was written, because Redis is full.
+    Full,
+}
+
+pub struct Committed {
+    pub outlook: Outlook,
+    pub claimed: Vec<Job>,
+}
+
+/// The head of a queue.
+#[derive(Clone, Debug)]
+pub struct Outlook {
+    pub ready: u64,
+    pub next_due: Micros,
+    pub next_key: Key,
+}
+
+impl Commit {
+    pub fn new(revision: u64) -> Self {
+        Self { revision, ..Self::default() }
+    }
+
+    /// Gives up to `most` due jobs to a worker. Workers take turns.
+    pub fn claim(&mut self, most: u32, claim: Claim) {
+        let holder = claim.holder;
+        // `claim_time` is encoded last, so the script puts its own time in place of this one.
+        let mut suffix = State { claim: Some(claim), claim_time: 1, ..State::default() }.encode_to_vec();
+        suffix.truncate(suffix.len() - size_of::<u64>());
+        self.claims.push((most, holder, suffix));
+    }
+
+    pub(super) fn guard(&mut self, table: Table, field: &[u8], stamp: u64) {
+        self.section(Verb::Guard, table).push(field).stamps.extend(stamp.to_le_bytes());
+    }
+
+    pub(super) fn announce(&mut self, key: &str) {
+        self.changed.extend(key.as_bytes());
+        self.changed.push(SEPARATOR);
+    }
+
+    pub(super) fn section(&mut self, verb: Verb, table: Table) -> &mut Section {
+        let has_room = |it: &Section| it.verb == verb && it.table == table && it.ends.len() < ARGUMENTS_PER_COMMAND;
+        let index = self.sections.iter().position(has_room).unwrap_or_else(|| {
+            self.sections.push(Section { verb, table, bytes: Vec::new(), ends: Vec::new(), stamps: Vec::new() });
+            self.sections.len() - 1
+        });
+        &mut self.sections[index]
+    }
+}
+
+impl Section {
+    pub(super) fn push(&mut self, argument: &[u8]) -> &mut Self {
+        self.bytes.extend_from_slice(argument);
+        self.ends.push(self.bytes.len());
+        self
+    }
+
+    pub(super) fn push_number(&mut self, number: u64) -> &mut Self {
+        self.push(itoa::Buffer::new().format(number).as_bytes())
+    }
+
+    pub(super) fn push_stamped(&mut self, stamp: u64, record: &impl Message) -> &mut Self {
+        self.bytes.extend(stamp.to_le_bytes());
+        record.encode_raw(&mut self.bytes);
+        self.push(&[])
+    }
+}
+
+impl Store {
+    /// `sequence` must rise with each commit that this process makes to `queue`.
+    pub async fn commit(&self, queue: &str, sequence: Micros, mut commit: Commit) -> Verdict {
+        commit.sections.sort_by_key(|section| section.verb);
+        let call = |script, replay_only| self.commit_call(script, queue, sequence, &commit, replay_only);
+        let sent = Instant::now();
+        let answer = if !commit.needs_room {
+            self.link.run(&call(&COMMIT, false), Durability::Replicated).await
+        } else if let Some(answer) = self.link.run_unless_full(&call(&COMMIT_NEEDING_ROOM, false)).await {
+            answer
+        } else {
+            // An earlier try, whose answer was lost, may be what filled Redis.
+            self.link.run(&call(&COMMIT, true), Durability::Replicated).await
+        };
+
+        let mut fields = answer.into_sequence().unwrap_or_default().into_iter();
+        let mut next = || fields.next().unwrap_or(Value::Nil);
+        self.clock.observe(sent, parse(next()));
+        match parse::<String>(next()).as_str() {
+            "conflict" => Verdict::Conflict(read::keys(next())),
+            "done" => {
+                let (ready, due, key): (u64, Micros, String) = parse(next());
+                let outlook = Outlook { ready, next_due: if due == 0 { NEVER } else { due }, next_key: key.into() };
+                let claimed = read::jobs(queue, read::keys(next()), next(), next()).flatten().collect();
+                Verdict::Done(Committed { outlook, claimed })
+            }
+            _ => Verdict::Full,
+        }
+    }
+
+    fn commit_call(
+        &self,
+        script: &'static Script,
+        queue: &str,
+        sequence: Micros,
+        commit: &Commit,
+        replay_only: bool,
+    ) -> Call {
+        let fixed = [Table::Callers, Table::Queued, Table::Running, Table::Specs, Table::States];
+        let tables: IndexSet<_> = fixed.into_iter().chain(commit.sections.iter().map(|it| it.table)).collect();
+        let logs = commit.log_commands.iter().map(|(_, key, segment, _)| self.keys.log(queue, key, *segment));
+        let keys: Vec<_> = tables.iter().map(|&table| self.keys.table(queue, table)).chain(logs).collect();
+
+        let mut call = script.call(&keys);
+        call.arg(self.origin).arg(format!("{sequence:016}")).arg(replay_only);
+        call.arg(self.keys.hints()).arg(hints::header(self.origin, commit.reconfigures, queue)).arg(&commit.changed);
+        call.arg(&commit.revision.to_le_bytes());
+        for section in &commit.sections {
+            let name = match section.verb {
+                Verb::Guard => "GUARD",
+                Verb::Hdel => "HDEL",
+                Verb::Zrem => "ZREM",
+                Verb::Hset => "HSET",
+                Verb::Zadd => "ZADD",
+            };
+            call.arg(name).arg(tables.get_index_of(&section.table).map(|index| index + 1)).arg(section.ends.len());
+            if section.verb == Verb::Guard {
+                call.arg(&section.stamps);
+            }
+            let mut start = 0;
+            for &end in &section.ends {
+                call.arg(&section.bytes[start..end]);
+                start = end;
+            }
+        }
+        for (index, (name, _, _, argument)) in commit.log_commands.iter().enumerate() {
+            call.arg(name).arg(tables.len() + index + 1).arg(argument.iter().count()).arg(argument);
+        }
+        for (most, holder, suffix) in &commit.claims {
+            call.arg("CLAIM").arg(most).arg(holder).arg(suffix);
+        }
+        call
+    }
+}

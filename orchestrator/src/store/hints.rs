@@ -1,0 +1,61 @@
+//! What orchestrators tell each other of their commits. A hint may be lost, and a sweep makes up for it.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use redis::{RedisResult, aio::PubSub};
+use tokio::time::{interval, timeout};
+
+use super::{Store, keys::SEPARATOR};
+use crate::{
+    clock::{Micros, NEVER},
+    job::Key,
+};
+
+const PING_INTERVAL: Duration = Duration::from_secs(2);
+
+/// On the wire: next due time, origin, a flag, then the queue, the changed keys and the next due
+/// job's key, with separators between them.
+pub struct Hint {
+    pub queue: Key,
+    pub next_due: Micros,
+    pub next_key: Key,
+    pub reconfigured: bool,
+    pub changed: Vec<Key>,
+}
+
+pub(super) fn header(origin: u64, reconfigured: bool, queue: &str) -> Vec<u8> {
+    [&origin.to_le_bytes()[..], &[reconfigured.into()], queue.as_bytes(), &[SEPARATOR]].concat()
+}
+
+impl Store {
+    pub async fn subscribe(&self) -> RedisResult<PubSub> {
+        self.link.subscribe(&self.keys.hints()).await
+    }
+
+    /// Passes on the hints of other orchestrators, until the subscription breaks or goes quiet.
+    pub async fn listen(&self, subscription: PubSub, hear: impl Fn(Hint)) {
+        let (mut sink, messages) = subscription.split();
+        let relay =
+            messages.for_each(async |message| self.decode(message.get_payload_bytes()).into_iter().for_each(&hear));
+        let watch = async {
+            let mut pings = interval(PING_INTERVAL);
+            while let Ok(Ok(redis::Value::Array(_) | redis::Value::SimpleString(_))) =
+                timeout(PING_INTERVAL, sink.ping()).await
+            {
+                pings.tick().await;
+            }
+        };
+        tokio::select! { () = relay => {}, () = watch => {} }
+    }
+
+    fn decode(&self, payload: &[u8]) -> Option<Hint> {
+        let (due, rest) = payload.split_first_chunk()?;
+        let (origin, rest) = rest.split_first_chunk()?;
+        let (&flag, names) = rest.split_first().filter(|_| u64::from_le_bytes(*origin) != self.origin)?;
+        let mut names = names.split(|&byte| byte == SEPARATOR).flat_map(Key::from_utf8);
+        let (queue, next_key) = (names.next()?, names.next_back()?);
+        let next_due = Some(u64::from_le_bytes(*due)).filter(|&due| due != 0).unwrap_or(NEVER);
+        Some(Hint { queue, next_due, next_key, reconfigured: flag != 0, changed: names.collect() })
+    }
+}

@@ -1,0 +1,90 @@
+-- Applies one batch of writes to one queue, all or nothing, then claims due jobs for workers.
+--
+-- KEYS  1 callers, 2 queued, 3 running, 4 specs, 5 states, then those that the sections name.
+-- ARGV  1 caller, 2 its sequence (16 digits), 3 '1' to answer only if this commit has already run,
+--       4 hint channel, 5 hint header, 6 keys that the writes change, 7 revision, then sections:
+--         'GUARD', key, n, n stamps in one string, n fields    each field must start with its stamp
+--         command, key, n, n arguments
+--         'CLAIM', most jobs, worker, what to append to each state before the time
+-- Returns {now, 'conflict', fields}, {now, 'skipped'} or
+--         {now, 'done', {ready jobs, next due time, its key}, claimed keys, their specs, their states}.
+local ABSENT, SEPARATOR = '\0\0\0\0\0\0\0\0', '\255'
+local call, sub, unpack, ARGV, KEYS = redis.call, string.sub, unpack, ARGV, KEYS
+local time = call('TIME')
+local now = time[1] * 1000000 + time[2]
+local caller, sequence, revision = ARGV[1], ARGV[2], ARGV[7]
+
+local function outlook()
+  local head = call('ZRANGE', KEYS[2], 0, 0, 'WITHSCORES')
+  local due = tonumber(head[2] or 0)
+  return { due > 0 and due <= now and call('ZCOUNT', KEYS[2], '-inf', now) or 0, due, head[1] or '' }
+end
+
+local function fetch(key, fields)
+  return #fields > 0 and call('HMGET', key, unpack(fields)) or {}
+end
+
+local memo = call('HGET', KEYS[1], caller)
+local latest = memo and tonumber(sub(memo, 1, 16)) or 0
+if latest == tonumber(sequence) then
+  -- The write gives WAIT something to wait for on this connection.
+  call('HSET', KEYS[1], caller, memo)
+  local keys = cmsgpack.unpack(sub(memo, 17))
+  return { now, 'done', outlook(), keys, fetch(KEYS[4], keys), fetch(KEYS[5], keys) }
+elseif latest > tonumber(sequence) or ARGV[3] == '1' then
+  return { now, 'skipped' }
+end
+
+local at, conflicts = 8, {}
+while ARGV[at] == 'GUARD' do
+  local count, stamps = tonumber(ARGV[at + 2]), ARGV[at + 3]
+  local values = call('HMGET', KEYS[tonumber(ARGV[at + 1])], unpack(ARGV, at + 4, at + 3 + count))
+  for i = 1, count do
+    local value = values[i]
+    if (value and sub(value, 1, 8) or ABSENT) ~= sub(stamps, 8 * i - 7, 8 * i) then
+      conflicts[#conflicts + 1] = ARGV[at + 3 + i]
+    end
+  end
+  at = at + 4 + count
+end
+if #conflicts > 0 then
+  return { now, 'conflict', conflicts }
+end
+
+while ARGV[at] and ARGV[at] ~= 'CLAIM' do
+  local last = at + 2 + ARGV[at + 2]
+  call(ARGV[at], KEYS[tonumber(ARGV[at + 1])], unpack(ARGV, at + 3, last))
+  at = last + 1
+end
+local wrote = at > 8
+
+local claimants, wanted = {}, 0
+while ARGV[at] do
+  local most = tonumber(ARGV[at + 1])
+  claimants[#claimants + 1] = { most = most, worker = ARGV[at + 2], suffix = ARGV[at + 3] .. struct.pack('<I8', now) }
+  wanted, at = wanted + most, at + 4
+end
+local keys = wanted > 0 and call('ZRANGE', KEYS[2], '-inf', now, 'BYSCORE', 'LIMIT', 0, wanted) or {}
+local states = fetch(KEYS[5], keys)
+if #keys > 0 then
+  local records, members, turn = {}, {}, 0
+  for i = 1, #keys do
+    repeat turn = turn % #claimants + 1 until claimants[turn].most > 0
+    local claimant, state = claimants[turn], states[i]
+    claimant.most = claimant.most - 1
+    states[i] = revision .. (state and sub(state, 9) or '') .. claimant.suffix
+    records[2 * i - 1], records[2 * i] = keys[i], states[i]
+    members[2 * i - 1], members[2 * i] = claimant.worker, keys[i]
+  end
+  call('ZREMRANGEBYRANK', KEYS[2], 0, #keys - 1)
+  call('HSET', KEYS[5], unpack(records))
+  call('ZADD', KEYS[3], unpack(members))
+end
+
+local ahead = outlook()
+if wrote or #keys > 0 then
+  call('HSET', KEYS[1], caller, sequence .. cmsgpack.pack(keys))
+  local changed = ARGV[6] .. table.concat(keys, SEPARATOR)
+  redis.pcall('PUBLISH', ARGV[4], struct.pack('<I8', ahead[2]) .. ARGV[5] .. changed .. SEPARATOR .. ahead[3])
+end
+return { now, 'done', ahead, keys, fetch(KEYS[4], keys), states }

@@ -1,0 +1,34 @@
+-- Sums up one queue, and forgets orchestrators that have not written to it for ten minutes.
+--
+-- KEYS  1 callers, 2 meta, 3 queued, 4 running, then other sorted sets.
+-- ARGV  1 the field of meta that holds the settings.
+-- Returns {now, settings, ready jobs, {{size, lowest score} for each of KEYS 3...}, {{worker, its jobs}...}}.
+local time = redis.call('TIME')
+local now = time[1] * 1000000 + time[2]
+
+local callers = redis.call('HGETALL', KEYS[1])
+for i = 1, #callers, 2 do
+  if tonumber(string.sub(callers[i + 1], 1, 16)) < now - 600000000 then
+    redis.call('HDEL', KEYS[1], callers[i])
+  end
+end
+
+local function score_at(key, rank)
+  return tonumber(redis.call('ZRANGE', key, rank, rank, 'WITHSCORES')[2])
+end
+
+local sets = {}
+for i = 3, #KEYS do
+  local size = redis.call('ZCARD', KEYS[i])
+  sets[i - 2] = { size, size > 0 and score_at(KEYS[i], 0) or 0 }
+end
+
+local workers, rank = {}, 0
+while rank < sets[2][1] do
+  local worker = score_at(KEYS[4], rank)
+  local held = redis.call('ZCOUNT', KEYS[4], worker, worker)
+  workers[#workers + 1], rank = { worker, held }, rank + held
+end
+
+local ready = sets[1][1] > 0 and redis.call('ZCOUNT', KEYS[3], '-inf', now) or 0
+return { now, redis.call('HGET', KEYS[2], ARGV[1]), ready, sets, workers }

@@ -1,0 +1,109 @@
+//! An orchestrator's background duties: its pulse, and listening to the others.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use redis::aio::PubSub;
+use tokio::time::{Instant, sleep, sleep_until};
+use tonic::Status;
+
+use crate::{
+    clock::micros,
+    queue::Message,
+    replica::Replica,
+    store::{Hint, Pulse},
+};
+
+const PULSE_INTERVAL: Duration = Duration::from_secs(1);
+/// A pulse that is unanswered for this long makes calls fail.
+const UNREADY_AFTER: Duration = Duration::from_secs(1);
+/// After this long, workers are sent to find an orchestrator that can reach Redis.
+const DISMISS_AFTER: Duration = Duration::from_secs(5);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+pub async fn run(replica: Arc<Replica>, hints: PubSub) {
+    tokio::join!(replica.store.link.maintain(), keep_pulse(&replica), follow_hints(&replica, hints));
+}
+
+async fn keep_pulse(replica: &Arc<Replica>) {
+    loop {
+        let next = Instant::now() + PULSE_INTERVAL;
+        let next_expiry = tokio::select! {
+            biased;
+            next_expiry = pulse_until_answered(replica) => next_expiry,
+            never = notice_outage(replica) => match never {},
+        };
+        let ready = !replica.store.link.lacks_replicas();
+        if replica.ready.send_if_modified(|was| std::mem::replace(was, ready) != ready) {
+            tracing::warn!(
+                "{}",
+                if ready { "Redis is back" } else { "Redis has too few replicas to acknowledge writes" }
+            );
+        }
+        tokio::select! {
+            () = sleep_until(next.min(next_expiry)) => {}
+            () = replica.roster.departure() => {}
+        }
+    }
+}
+
+async fn pulse_until_answered(replica: &Arc<Replica>) -> Instant {
+    loop {
+        match pulse(replica).await {
+            Ok(next_expiry) => return next_expiry,
+            Err(error) => replica.store.link.complain(&error),
+        }
+        sleep(RETRY_PAUSE).await;
+    }
+}
+
+async fn notice_outage(replica: &Replica) -> Infallible {
+    sleep(UNREADY_AFTER).await;
+    replica.ready.send_replace(false);
+    sleep(DISMISS_AFTER - UNREADY_AFTER).await;
+    replica.roster.dismiss_all(&Status::unavailable("this orchestrator cannot reach Redis"));
+    std::future::pending().await
+}
+
+/// Renews this orchestrator's workers and acts on lost ones. Returns when the next lease runs out.
+pub async fn pulse(replica: &Arc<Replica>) -> anyhow::Result<Instant> {
+    let (store, lease) = (&replica.store, replica.settings.lease);
+    let leases = replica.roster.leases(lease);
+    let Pulse { queues, next_expiry, over, lost } = store.pulse(&leases.lengths, micros(lease)).await?;
+    replica.roster.settle(&leases, &over);
+    lost.iter().flat_map(|worker| &worker.queues).for_each(|queue| replica.queue(queue).send(Message::Audit));
+    if queues != replica.queue_count() {
+        share_queues(replica).await;
+    }
+    Ok(store.clock.instant(next_expiry))
+}
+
+/// Every orchestrator sweeps every queue, so that none depends on the one that made it.
+async fn share_queues(replica: &Arc<Replica>) {
+    let stored = replica.store.queues().await;
+    stored.iter().for_each(|name| _ = replica.queue(name));
+    for (name, queue) in replica.queues() {
+        if stored.binary_search_by(|stored| stored.as_str().cmp(&name)).is_err() {
+            queue.send(Message::Register);
+        }
+    }
+}
+
+async fn follow_hints(replica: &Arc<Replica>, first: PubSub) {
+    let hear = |hint: Hint| {
+        hint.changed.iter().for_each(|key| replica.watchers.wake(&hint.queue, key));
+        replica.queue(&hint.queue).send(Message::Hint(hint));
+    };
+    let mut subscription = Ok(first);
+    loop {
+        match subscription {
+            Ok(subscription) => {
+                // For whatever was said while we were not listening.
+                replica.queues().iter().for_each(|(_, queue)| queue.send(Message::Audit));
+                replica.store.listen(subscription, hear).await;
+            }
+            Err(error) => replica.store.link.complain(&error),
+        }
+        sleep(RETRY_PAUSE).await;
+        subscription = replica.store.subscribe().await;
+    }
+}

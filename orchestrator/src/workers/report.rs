@@ -1,0 +1,101 @@
+//! Turns what a worker sends into events. What is wrong with it fails its job, never the stream.
+
+use retake_proto::{self as proto, Error, Invalid, Update, error_type, json, limits, report::Result as Ending, time};
+use tonic::Code;
+
+use crate::{
+    admission::Admission,
+    clock::duration_micros,
+    job::Payload,
+    rules::{Event, NewChild, News, Report, Suspension},
+};
+
+const STEP_LIMIT: usize = 1 << 10;
+/// Room for an error's message and the words around it.
+const MESSAGE_LIMIT: usize = limits::ERROR_TEXT + limits::KEY;
+
+pub fn of_update(update: Update) -> Result<Box<News>, Invalid> {
+    let Update { checkpoint, sequence, progress, log_lines: lines, step, .. } = update;
+    if checkpoint.is_some() && sequence == 0 {
+        return Err(Invalid::new("sequence", "must rise from 1 with each checkpoint"));
+    }
+    let progress = progress.filter(|progress| !progress.is_nan()).map(|progress| progress.clamp(0.0, 1.0));
+    Ok(Box::new(News { sequence, progress, lines, ..news(checkpoint, step)? }))
+}
+
+pub async fn of_report(lease: u64, report: proto::Report, admission: &mut Admission<'_>) -> Event {
+    let proto::Report { result, checkpoint, step, mut message, .. } = report;
+    limits::cut(&mut message, MESSAGE_LIMIT);
+    let has_news = checkpoint.is_some() || !step.is_empty() || !message.is_empty();
+    let news = has_news.then(|| news(checkpoint, step).map(|news| Box::new(News { message, ..news }))).transpose();
+    match (ending(result, admission).await, news) {
+        (Ok(report), Ok(news)) => Event::Report { lease, report, news },
+        (Err(invalid), _) | (_, Err(invalid)) => refuse(lease, &invalid),
+    }
+}
+
+/// Another attempt would send the same, so it is a business error.
+pub fn refuse(lease: u64, invalid: &Invalid) -> Event {
+    let error = Error::business(kind_of(&invalid.problem), invalid.to_string());
+    Event::Report { lease, report: Report::Failure(Box::new(error)), news: None }
+}
+
+fn news(checkpoint: Option<Vec<u8>>, mut step: String) -> Result<News, Invalid> {
+    limits::check_size("checkpoint", checkpoint.as_ref().map_or(0, Vec::len), limits::PAYLOAD)?;
+    limits::cut(&mut step, STEP_LIMIT);
+    Ok(News { checkpoint: checkpoint.map(Payload::new), step, ..News::default() })
+}
+
+async fn ending(result: Option<Ending>, admission: &mut Admission<'_>) -> Result<Report, Invalid> {
+    Ok(match result.ok_or_else(|| Invalid::new("result", "is missing"))? {
+        Ending::Success(success) => {
+            json::check("output", &success.output)?;
+            Report::Success(Payload::new(success.output))
+        }
+        Ending::Transient(transient) => failure(transient.error.unwrap_or_default(), false),
+        Ending::Business(business) => failure(business.error.unwrap_or_default(), true),
+        Ending::Cancelled(mut cancelled) => {
+            limits::cut(&mut cancelled.reason, limits::ERROR_TEXT);
+            Report::Cancelled(cancelled.reason)
+        }
+        // Pinned apart, or every report would carry this rare future's size.
+        Ending::Suspend(suspend) => Report::Suspend(Box::new(Box::pin(suspension(suspend, admission)).await?)),
+        Ending::Release(_) => Report::Release,
+        Ending::Interrupted(_) => Report::Lost,
+    })
+}
+
+async fn suspension(suspend: proto::report::Suspend, admission: &mut Admission<'_>) -> Result<Suspension, Invalid> {
+    limits::check_count("children", suspend.children.len(), limits::CHILDREN)?;
+    suspend.delay.map(|delay| time::checked("delay", delay)).transpose()?;
+    let mut children = Vec::new();
+    for mut spec in suspend.children {
+        let key = std::mem::take(&mut spec.key);
+        limits::check_size("children.key", key.len(), limits::KEY)?;
+        children.push(match admission.admit(spec).await {
+            Ok(admitted) => NewChild { key, queue: admitted.queue.clone(), birth: admitted.into(), refusal: None },
+            Err(status) => {
+                let kind =
+                    if status.code() == Code::NotFound { error_type::NOT_FOUND } else { kind_of(status.message()) };
+                NewChild { key, refusal: Some(Error::business(kind, status.message())), ..NewChild::default() }
+            }
+        });
+    }
+    Ok(Suspension { delay: suspend.delay.map(duration_micros), children, wake_on_any: suspend.wake_on_any })
+}
+
+fn failure(mut error: Error, reported_as_business: bool) -> Report {
+    error.business = reported_as_business || error.r#type == error_type::BUSINESS;
+    if error.r#type.is_empty() {
+        error.r#type = if error.business { error_type::BUSINESS } else { error_type::DEFAULT }.to_owned();
+    }
+    limits::cut(&mut error.r#type, limits::KEY);
+    limits::cut(&mut error.message, limits::ERROR_TEXT);
+    limits::cut(&mut error.details, limits::ERROR_TEXT);
+    error.retry_after = error.retry_after.map(|wait| time::to_proto(time::clamped(wait)));
+    Report::Failure(Box::new(error))
+}
+
+fn kind_of(problem: &str) -> &'static str {
+    if problem.contains("the limit of") { error_type::LIMIT } else { error_type::INVALID_REPORT }
+}
