@@ -21,7 +21,7 @@ pub(crate) fn check(kind: Kind, value: &Value) -> Result<(), String> {
             let is_word = |method: &str| !method.is_empty() && method.bytes().all(|byte| byte.is_ascii_alphabetic());
             expect(value.as_str().is_some_and(is_word), "an HTTP method, such as POST")
         }
-        Kind::Name => limits::check_name("", &value.to_text()).map_err(|invalid| invalid.problem),
+        Kind::Name => limits::check_name("", value.as_str().unwrap_or_default()).map_err(|invalid| invalid.problem),
         Kind::Flag => typed(value.as_bool().is_some(), "true or false"),
         Kind::Number => typed(value.as_f64().is_some(), "a number"),
         Kind::Whole(least, most) => {

@@ -6,11 +6,10 @@ use cel::{
     IdedExpr,
     common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators as op},
 };
+use retake_proto::limits::DEPTH;
 
 use super::{Path, calls};
 
-/// The evaluator recurses once for each level.
-const DEPTH: usize = 64;
 /// What CEL must evaluate itself, since it may leave an operand out or absorb its error.
 const LAZY: [&str; 8] = [
     op::CONDITIONAL,
@@ -40,6 +39,7 @@ struct Rewriter {
 
 impl Rewriter {
     fn visit(&mut self, node: &mut IdedExpr, depth: usize) -> Result<(), String> {
+        // The evaluator recurses once for each level, with large frames.
         if depth > DEPTH {
             return Err(format!("it is nested deeper than the limit of {DEPTH}"));
         }
@@ -63,7 +63,7 @@ impl Rewriter {
                 EntryExpr::StructField(_) => Err("a map's keys need quotes".into()),
             }),
             Expr::Comprehension(each) => {
-                self.visit(&mut each.iter_range, depth)?;
+                self.visit(&mut each.iter_range, depth + 1)?;
                 let (outer, before) = (self.bound.len(), self.nodes);
                 self.bound.extend([each.iter_var.clone(), each.accu_var.clone()]);
                 self.visit(&mut each.loop_step, depth)?;

@@ -73,7 +73,7 @@ impl Parser {
         path: &str,
         outer: Enclosing,
     ) -> Result<Option<StepIndex>, Mistake> {
-        let items = node.items().ok_or_else(|| node.at.mistake(values::not_a_block(name)))?;
+        let items = node.items().unwrap_or_default();
         if outer.depth > limits::DEPTH {
             return Err(node.at.mistake(format!("the playbook is nested deeper than the limit of {}", limits::DEPTH)));
         }

@@ -13,7 +13,7 @@ use crate::{
     template::{OPEN, Template},
 };
 
-pub(super) fn not_a_block(name: &str) -> String {
+fn not_a_block(name: &str) -> String {
     format!("'{name}' must be an array of activities.")
 }
 
@@ -34,7 +34,11 @@ pub(super) fn record<'a>(
     let mut given = Vec::new();
     for entry in entries {
         let field = fields.iter().find(|field| field.name == entry.key);
-        given.push((field.ok_or_else(|| entry.at.unknown("field", &entry.key, names()))?, &entry.value));
+        let field = field.ok_or_else(|| entry.at.unknown("field", &entry.key, names()))?;
+        if matches!(field.kind, Kind::Block) && entry.value.items().is_none() {
+            return Err(entry.at.mistake(not_a_block(field.name)));
+        }
+        given.push((field, &entry.value));
     }
     match fields.iter().find(|field| field.required && entries.iter().all(|entry| entry.key != field.name)) {
         Some(Field { name, kind: Kind::Block, .. }) => Err(node.at.mistake(not_a_block(name))),
@@ -107,7 +111,7 @@ pub(super) fn condition(node: &Node, names: &mut Names) -> Result<Expression, Mi
 
 /// A condition's CEL. The braces that other fields need are allowed around it.
 fn bare(node: &Node) -> Result<String, Mistake> {
-    let value = node.scalar().filter(|value| !value.is_null());
+    let value = node.scalar().filter(|value| value.as_str().is_some() || value.as_bool().is_some());
     let text = value.ok_or_else(|| node.at.mistake(format!("a condition must be CEL text; {QUOTE_IT}")))?.to_text();
     Ok(text.trim().strip_prefix(OPEN).and_then(|inner| inner.strip_suffix("}}")).unwrap_or(&text).into())
 }

@@ -59,7 +59,7 @@ impl Node {
 }
 
 pub(super) fn read(text: &str) -> Result<Node, Mistake> {
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    let text = &join_surrogates(text.strip_prefix('\u{feff}').unwrap_or(text));
     let lines = text.lines().collect();
     let mut reader = Reader { parser: Parser::new_from_str(text), lines, anchors: HashMap::new(), size: 0, deepest: 0 };
     let mut root = None;
@@ -72,6 +72,24 @@ pub(super) fn read(text: &str) -> Result<Node, Mistake> {
             event => root = Some(reader.node(event, 0)?),
         }
     }
+}
+
+/// JSON may spell a character as two `\u` escapes, which the YAML parser refuses. This spells it as one `\U`.
+fn join_surrogates(text: &str) -> String {
+    const PAIR: usize = r"\ud83d\ude00".len();
+    if serde_json::from_str::<IgnoredAny>(text).is_err() {
+        return text.into();
+    }
+    let (mut joined, mut rest) = (String::new(), text);
+    while let Some(at) = rest.find('\\') {
+        let pair = rest.get(at..at + PAIR).and_then(|pair| serde_json::from_str::<char>(&format!("\"{pair}\"")).ok());
+        match pair {
+            Some(character) => joined += &format!("{}\\U{:08X}", &rest[..at], u32::from(character)),
+            None => joined += &rest[..at + 2],
+        }
+        rest = &rest[at + pair.map_or(2, |_| PAIR)..];
+    }
+    joined + rest
 }
 
 struct Reader<'a> {

@@ -1,0 +1,11 @@
+//! The language's rules, tested without a worker, an orchestrator or a clock.
+
+mod expressions;
+mod failures;
+mod loops;
+mod mistakes;
+mod properties;
+mod requests;
+mod retry;
+mod schema;
+mod world;
