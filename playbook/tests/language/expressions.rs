@@ -72,7 +72,8 @@ fn the_added_functions_match_their_published_vectors() {
 
 #[test]
 fn only_a_string_that_is_one_expression_keeps_its_type() {
-    let steps = "[return: ['${{ input.n }}', ' ${{ input.n }}', '${{ input.n }}${{ input.list[1] }}', \"${{ '${{' }}\"]]";
+    let steps =
+        "[return: ['${{ input.n }}', ' ${{ input.n }}', '${{ input.n }}${{ input.list[1] }}', \"${{ '${{' }}\"]]";
     assert_eq!(World::default().run(steps, INPUT).output(), r#"[5," 5","5[2]","${{"]"#);
 }
 
@@ -122,8 +123,12 @@ fn an_expressions_cost_is_bounded_even_where_an_error_would_be_absorbed() {
 
 #[test]
 fn the_deepest_expression_that_is_accepted_fits_a_threads_stack() {
-    assert_all(&[(&format!("1{}", " + 1".repeat(32)), "33"), (&format!("{}1{}", "int(".repeat(30), ")".repeat(30)), "1")]);
-    for hostile in ["1 + ".repeat(1000) + "1", "(".repeat(4000), "!".repeat(4000), "a".to_owned() + &".a".repeat(2000)] {
+    assert_all(&[
+        (&format!("1{}", " + 1".repeat(32)), "33"),
+        (&format!("{}1{}", "int(".repeat(30), ")".repeat(30)), "1"),
+    ]);
+    for hostile in ["1 + ".repeat(1000) + "1", "(".repeat(4000), "!".repeat(4000), "a".to_owned() + &".a".repeat(2000)]
+    {
         assert!(RetryCondition::parse(&hostile).is_err());
     }
 }

@@ -79,10 +79,13 @@ fn finally_runs_after_success_a_caught_error_and_each_jump() {
 fn an_error_in_catch_or_finally_goes_outward_with_the_first_in_its_details() {
     let cause = json!({ "type": "First", "message": "one", "details": null, "business": false });
     for handler in ["catch", "finally"] {
-        let inner = format!("try: {{ body: [throw: {{ type: First, message: one }}], {handler}: [throw: {{ type: Second, details: {{ a: 1 }} }}] }}");
+        let inner = format!(
+            "try: {{ body: [throw: {{ type: First, message: one }}], {handler}: [throw: {{ type: Second, details: {{ a: 1 }} }}] }}"
+        );
         let (ended, _) = run(&format!("[{inner}]"));
         assert_eq!((ended.error().r#type.as_str(), details(&ended)), ("Second", json!({ "a": 1, "cause": cause })));
-        let (ended, _) = run(&format!("[try: {{ body: [{inner}], catch: [return: '${{{{ error.details.cause.type }}}}'] }}]"));
+        let (ended, _) =
+            run(&format!("[try: {{ body: [{inner}], catch: [return: '${{{{ error.details.cause.type }}}}'] }}]"));
         assert_eq!(ended.output(), r#""First""#);
     }
 }
@@ -95,7 +98,8 @@ fn a_faulty_catch_still_runs_finally() {
 
 #[test]
 fn an_error_in_finally_never_replaces_a_business_error() {
-    let (ended, world) = run("[try: { body: [throw: { business: true, message: empty }], finally: [throw: { message: stuck }] }]");
+    let (ended, world) =
+        run("[try: { body: [throw: { business: true, message: empty }], finally: [throw: { message: stuck }] }]");
     assert_eq!(ended.error(), run("[throw: { type: BusinessRuleException, message: empty }]").0.error());
     assert_eq!(world.log, ["'finally' failed too (Exception): stuck"]);
 }
@@ -110,8 +114,9 @@ fn a_rethrow_changes_nothing() {
 
 #[test]
 fn an_expression_error_is_retried_and_caught_like_any_other() {
-    let (ended, world) =
-        run("[try: { body: [retry: { attempts: 2, body: [log: x, log: '${{ input.a }}'] }], catch: [return: '${{ error.type }}'] }]");
+    let (ended, world) = run(
+        "[try: { body: [retry: { attempts: 2, body: [log: x, log: '${{ input.a }}'] }], catch: [return: '${{ error.type }}'] }]",
+    );
     assert_eq!((ended.output(), world.log.len()), (r#""ExpressionError""#, 2));
 }
 

@@ -3,7 +3,8 @@ use serde_json::json;
 use crate::world::{World, run};
 
 fn items(count: usize) -> String {
-    json!({ "site": "s", "items": (0..count).map(|i| json!({ "i": i, "pad": "x".repeat(60) })).collect::<Vec<_>>() }).to_string()
+    json!({ "site": "s", "items": (0..count).map(|i| json!({ "i": i, "pad": "x".repeat(60) })).collect::<Vec<_>>() })
+        .to_string()
 }
 
 #[test]
@@ -43,7 +44,10 @@ fn a_parallel_loop_runs_so_many_at_a_time_and_lists_what_each_returned() {
 - return: ${{ all + [n] }}";
     let (ended, world) = run(steps);
     assert_eq!((ended.output(), world.most_open), ("[10,null,30,40,50,10]", 2));
-    assert_eq!(run("[{ for_each: { items: [], parallel: 2, body: [] }, output: all }, return: '${{ all }}']").0.output(), "[]");
+    assert_eq!(
+        run("[{ for_each: { items: [], parallel: 2, body: [] }, output: all }, return: '${{ all }}']").0.output(),
+        "[]"
+    );
 }
 
 #[test]
@@ -77,7 +81,9 @@ fn what_a_loop_sends_for_each_item_does_not_grow_with_its_list() {
     for body in [call.to_owned(), format!("retry: {{ attempts: 2, body: [{call}] }}")] {
         let [short, long] = [300, 3_000].map(|count| {
             let mut world = World::default();
-            world.run(&format!("[for_each: {{ items: '${{{{ input.items }}}}', body: [{body}] }}]"), &items(count)).output();
+            world
+                .run(&format!("[for_each: {{ items: '${{{{ input.items }}}}', body: [{body}] }}]"), &items(count))
+                .output();
             assert_eq!(world.calls.len(), count);
             world.bytes / count
         });

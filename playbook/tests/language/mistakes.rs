@@ -63,8 +63,15 @@ fn what_can_be_seen_without_running_is_refused() {
 
 #[test]
 fn secrets_can_be_read_only_by_http_and_command() {
-    for step in ["log: '${{ secrets.A }}'", "set: { a: \"${{ secrets['A'] }}\" }", "if: { condition: size(secrets) > 0, then: [] }"] {
-        assert_refused(&[(&format!("- command: {{ argv: ['${{{{ secrets.A }}}}'] }}\n- {step}"), "only in the fields of 'http' and 'command'")]);
+    for step in [
+        "log: '${{ secrets.A }}'",
+        "set: { a: \"${{ secrets['A'] }}\" }",
+        "if: { condition: size(secrets) > 0, then: [] }",
+    ] {
+        assert_refused(&[(
+            &format!("- command: {{ argv: ['${{{{ secrets.A }}}}'] }}\n- {step}"),
+            "only in the fields of 'http' and 'command'",
+        )]);
     }
 }
 
@@ -150,6 +157,14 @@ fn defaults_and_the_outline_are_read() {
     let defaults = playbook.defaults();
     assert_eq!((defaults.queue.as_deref(), defaults.timeout), (Some("q"), Some(Duration::from_hours(1))));
     assert_eq!(defaults.retry.as_ref().unwrap().attempts, Some(2));
-    let outline: Vec<_> = playbook.outline().iter().map(|step| (step.id.as_str(), step.activity(), step.block, step.depth)).collect();
-    assert_eq!(outline, [("steps[0].try", "try", "steps", 0), ("a", "log", "body", 1), ("a (steps[0].try.catch[0].log)", "log", "catch", 1)]);
+    let outline: Vec<_> =
+        playbook.outline().iter().map(|step| (step.id.as_str(), step.activity(), step.block, step.depth)).collect();
+    assert_eq!(
+        outline,
+        [
+            ("steps[0].try", "try", "steps", 0),
+            ("a", "log", "body", 1),
+            ("a (steps[0].try.catch[0].log)", "log", "catch", 1)
+        ]
+    );
 }

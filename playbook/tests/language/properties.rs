@@ -10,7 +10,9 @@ fn config(cases: u32) -> ProptestConfig {
 
 /// A block for the inside of a loop. It reads `n`, `item` and `input`.
 fn block(depth: u32) -> impl Strategy<Value = Vec<Json>> {
-    let sometimes = |step: Json| (2..9).prop_map(move |k| json!({ "if": { "condition": format!("n % {k} == 0"), "then": [step] } }));
+    let sometimes = |step: Json| {
+        (2..9).prop_map(move |k| json!({ "if": { "condition": format!("n % {k} == 0"), "then": [step] } }))
+    };
     let call = (any::<bool>(), any::<bool>()).prop_map(|(local, down)| {
         let handler = if down { "down" } else { "echo" };
         json!({ "call": { "handler": handler, "local": local, "input": "${{ n + 1 }}" }, "output": "n" })
@@ -33,12 +35,18 @@ fn block(depth: u32) -> impl Strategy<Value = Vec<Json>> {
             (1..4, block()).prop_map(|(attempts, body)| json!({ "retry": { "attempts": attempts, "body": body } })),
             (block(), block()).prop_map(|(body, last)| json!({ "try": { "body": body, "finally": last } })),
             (block(), block(), block(), any::<bool>()).prop_map(|(body, mut catch, last, rethrows)| {
-                catch.push(if rethrows { json!({ "throw": "${{ error }}" }) } else { json!({ "log": "${{ error.type }}" }) });
+                catch.push(if rethrows {
+                    json!({ "throw": "${{ error }}" })
+                } else {
+                    json!({ "log": "${{ error.type }}" })
+                });
                 json!({ "try": { "body": body, "catch": catch, "finally": last } })
             }),
             block().prop_map(|body| json!({ "for_each": { "items": "${{ [n % 7, item] }}", "body": body } })),
             block().prop_map(|body| json!({ "for_each": { "items": "${{ input.few }}", "body": body } })),
-            (1..4, block()).prop_map(|(width, body)| json!({ "for_each": { "items": [1, 2, 3], "parallel": width, "body": body } })),
+            (1..4, block()).prop_map(
+                |(width, body)| json!({ "for_each": { "items": [1, 2, 3], "parallel": width, "body": body } })
+            ),
             block().prop_map(|mut body| {
                 body.insert(0, json!({ "set": { "fuel": "${{ fuel - 1 }}" } }));
                 json!({ "while": { "condition": "fuel > 0 && n % 5 != 0", "body": body } })
@@ -71,7 +79,9 @@ fn json_text() -> impl Strategy<Value = String> {
         any::<String>().prop_map(|text| json!(text).to_string()),
     ];
     scalar.prop_recursive(4, 20, 4, |inner| {
-        let entries = |values: Vec<String>| values.iter().zip(["z", "a", "é", ""]).map(|(value, key)| format!("\"{key}\":{value}")).collect::<Vec<_>>();
+        let entries = |values: Vec<String>| {
+            values.iter().zip(["z", "a", "é", ""]).map(|(value, key)| format!("\"{key}\":{value}")).collect::<Vec<_>>()
+        };
         prop_oneof![
             vec(inner.clone(), 0..4).prop_map(|items| format!("[{}]", items.join(","))),
             vec(inner, 0..4).prop_map(move |values| format!("{{{}}}", entries(values).join(","))),

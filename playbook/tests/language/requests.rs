@@ -51,8 +51,12 @@ fn statuses_are_judged_by_default_then_by_class_then_by_code() {
     assert_eq!([200, 304].map(|status| plain.verdict(status)), [Success; 2]);
     assert_eq!([408, 425, 429, 500, 599].map(|status| plain.verdict(status)), [Transient; 5]);
     assert_eq!([400, 404, 410, 499].map(|status| plain.verdict(status)), [Business; 4]);
-    let listed = request("url: http://a.example, accept: [4xx], retry_on: [409, 202], fail_on: [410, 5xx]", "").statuses;
-    assert_eq!([404, 429, 409, 202, 410, 503].map(|status| listed.verdict(status)), [Success, Success, Transient, Transient, Business, Business]);
+    let listed =
+        request("url: http://a.example, accept: [4xx], retry_on: [409, 202], fail_on: [410, 5xx]", "").statuses;
+    assert_eq!(
+        [404, 429, 409, 202, 410, 503].map(|status| listed.verdict(status)),
+        [Success, Success, Transient, Transient, Business, Business]
+    );
 }
 
 #[test]
@@ -62,7 +66,9 @@ fn a_secret_reaches_the_command_and_is_masked_however_it_comes_back() {
     let mut world = with_secret();
     world.response = Some(Ok(Value::from_iter([(SECRET, echoes.into_iter().map(Value::from).collect())])));
     assert_eq!(world.run(steps, r#""TOKEN""#).output(), r#"{"***":["***","***","***","***","dTpz***"]}"#);
-    assert!(matches!(&world.effects[0], Effect::Command(command) if command.argv == ["p", SECRET, &format!("x {SECRET}")]));
+    assert!(
+        matches!(&world.effects[0], Effect::Command(command) if command.argv == ["p", SECRET, &format!("x {SECRET}")])
+    );
 
     world.response = Some(Err(Fault { details: SECRET.into(), ..Fault::new("Exception", format!("bad {SECRET}")) }));
     let ended = world.run(steps, r#""TOKEN""#);

@@ -34,8 +34,12 @@ fn a_retry_that_fails_leaves_no_variable_and_catch_sees_the_last_error_itself() 
 
 #[test]
 fn uncaught_the_message_sums_up_the_outermost_retry() {
-    let (ended, world) = run("[retry: { attempts: 2, body: [retry: { attempts: 3, body: [log: x, throw: { message: no }] }] }]");
-    assert_eq!((ended.0.message.as_str(), ended.error().message.as_str()), ("All 2 attempts failed. Last error: no", "no"));
+    let (ended, world) =
+        run("[retry: { attempts: 2, body: [retry: { attempts: 3, body: [log: x, throw: { message: no }] }] }]");
+    assert_eq!(
+        (ended.0.message.as_str(), ended.error().message.as_str()),
+        ("All 2 attempts failed. Last error: no", "no")
+    );
     assert_eq!(world.log.len(), 6);
 }
 
@@ -43,7 +47,8 @@ fn uncaught_the_message_sums_up_the_outermost_retry() {
 fn a_business_error_is_not_retried_and_passes_unchanged() {
     for thrown in ["type: BusinessRuleException", "type: Refused, business: true"] {
         let throw = format!("throw: {{ {thrown}, message: no, details: [1] }}");
-        let (ended, world) = run(&format!("[retry: {{ attempts: 3, body: [retry: {{ attempts: 3, body: [log: x, {throw}] }}] }}]"));
+        let (ended, world) =
+            run(&format!("[retry: {{ attempts: 3, body: [retry: {{ attempts: 3, body: [log: x, {throw}] }}] }}]"));
         assert_eq!((ended.error(), ended.0.message.as_str()), (run(&format!("[{throw}]")).0.error(), ""));
         assert!(ended.error().business && thrown.contains(&ended.error().r#type));
         assert_eq!(world.log.len(), 1);
@@ -85,7 +90,8 @@ fn the_count_starts_afresh_and_a_key_is_the_same_only_across_attempts() {
     let (ended, world) = run(steps);
     assert_eq!(ended.output(), "null");
     let firsts: Vec<_> = world.inputs().into_iter().step_by(2).collect();
-    let expected = [("a", 1), ("a", 2), ("b", 1), ("b", 2)].map(|(item, n)| format!(r#"["{item}",{n},"playbook:root"]"#));
+    let expected =
+        [("a", 1), ("a", 2), ("b", 1), ("b", 2)].map(|(item, n)| format!(r#"["{item}",{n},"playbook:root"]"#));
     assert_eq!(firsts, expected);
     let keys: Vec<_> = world.calls.iter().map(|(_, key)| key).collect();
     assert_eq!((&keys[0..2], &keys[4..6], &world.calls[1].0), (&keys[2..4], &keys[6..8], keys[1]));
@@ -105,7 +111,10 @@ fn a_policy_may_come_from_expressions_and_a_bare_delay_is_milliseconds() {
     let ms = |millis| time::to_proto(Duration::from_millis(millis));
     let [fixed, listed, empty] = [0, 1, 2].map(|child| world.children[child].retry.clone().unwrap());
     assert_eq!((fixed.attempts, fixed.delay, empty.attempts), (Some(4), Some(ms(4)), Some(1)));
-    assert_eq!((listed.delays, listed.stop_on, listed.when), (vec![ms(250), ms(2000)], vec!["Gone".into()], "attempt < 9".into()));
+    assert_eq!(
+        (listed.delays, listed.stop_on, listed.when),
+        (vec![ms(250), ms(2000)], vec!["Gone".into()], "attempt < 9".into())
+    );
     let first = &world.children[0];
     assert_eq!((first.attempt_timeout, first.queue.as_str(), first.group.as_str()), (Some(ms(5_400_000)), "q", "g"));
 }

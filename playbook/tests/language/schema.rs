@@ -29,7 +29,9 @@ fn every_field() -> Value {
 fn pointers(value: &Value, at: &str) -> Vec<String> {
     let members: Vec<_> = match value {
         Value::Object(map) => map.iter().map(|(key, member)| (format!("{at}/{key}"), member)).collect(),
-        Value::Array(list) => list.iter().enumerate().map(|(index, member)| (format!("{at}/{index}"), member)).collect(),
+        Value::Array(list) => {
+            list.iter().enumerate().map(|(index, member)| (format!("{at}/{index}"), member)).collect()
+        }
         _ => Vec::new(),
     };
     members.into_iter().flat_map(|(at, member)| [pointers(member, &at), vec![at]].concat()).collect()

@@ -114,7 +114,11 @@ impl World {
                     let Some(Ending::Suspend(suspend)) = report.result else { return Ended(*report) };
                     self.bytes += assignment.input.len() + report.checkpoint.unwrap().len();
                     if suspend.cancel_children {
-                        let cancelled = |child: JobSpec| ChildResult { key: child.key, state: JobState::Cancelled.into(), ..Default::default() };
+                        let cancelled = |child: JobSpec| ChildResult {
+                            key: child.key,
+                            state: JobState::Cancelled.into(),
+                            ..Default::default()
+                        };
                         assignment.children.extend(open.drain(..).map(cancelled));
                     }
                     open.extend(suspend.children);
@@ -157,7 +161,12 @@ impl World {
         for attempt in 1..=attempts {
             let ended = self.child_attempt(&spec, attempt);
             let Some(error) = ended.failure() else {
-                return ChildResult { state: JobState::Succeeded.into(), output: Some(ended.output().into()), error: None, ..result };
+                return ChildResult {
+                    state: JobState::Succeeded.into(),
+                    output: Some(ended.output().into()),
+                    error: None,
+                    ..result
+                };
             };
             let summary = format!("All {attempts} attempts failed. Last error: {}", error.message);
             result.message = Some(ended.0.message.clone()).filter(|message| !message.is_empty()).unwrap_or(summary);
@@ -176,7 +185,16 @@ impl World {
                 assert_eq!(self.root.body, Some(assignment::Body::Playbook(source_of(&text).into())));
                 let (job_id, root_id) = ("playbook:child".into(), self.root.job_id.clone());
                 let (body, cause) = (Some(assignment::Body::Playbook(text)), Cause::Start.into());
-                self.attempt(Assignment { job_id, root_id, body, input, attempt, idempotency_key, cause, ..Default::default() })
+                self.attempt(Assignment {
+                    job_id,
+                    root_id,
+                    body,
+                    input,
+                    attempt,
+                    idempotency_key,
+                    cause,
+                    ..Default::default()
+                })
             }
             Body::Handler(name) | Body::PlaybookName(name) => {
                 let result = match self.handle(&name, Value::parse(&input).unwrap(), idempotency_key) {
