@@ -22,6 +22,7 @@ pub fn acceptor(settings: &Settings) -> anyhow::Result<Option<TlsAcceptor>> {
     let certificates = CertificateDer::pem_file_iter(chain).and_then(Iterator::collect);
     let certificates = certificates.with_context(|| format!("cannot read --tls-cert {chain:?}"))?;
     let key = PrivateKeyDer::from_pem_file(key).with_context(|| format!("cannot read --tls-key {key:?}"))?;
+    #[allow(deprecated, reason = "ring is the provider that tonic and redis use too")]
     let mut config = ServerConfig::builder()
         .with_no_client_auth()
         .with_single_cert(certificates, key)

@@ -33,6 +33,8 @@ pub struct Stream {
     pub generation: u64,
 }
 
+type PulseAnswer = (Micros, u32, usize, Micros, Vec<(u64, u64)>, Vec<Vec<u8>>);
+
 pub struct Pulse {
     pub queues: usize,
     pub next_expiry: Micros,
@@ -54,7 +56,7 @@ impl Store {
     pub async fn pulse(&self, leases: &[(Stream, Micros)], outage_grace: Micros) -> anyhow::Result<Pulse> {
         let sent = Instant::now();
         let answer = self.link.run_once(&self.pulse_call(leases, outage_grace), Durability::Local).await?;
-        let (now, format, queues, expiry, over, lost): (_, u32, _, _, Vec<(u64, u64)>, Vec<Vec<u8>>) = parse(answer);
+        let (now, format, queues, expiry, over, lost): PulseAnswer = parse(answer);
         ensure!(
             format <= FORMAT,
             "the data in Redis has storage format {format}, and this Retake reads up to format {FORMAT}: upgrade it"

@@ -1,0 +1,8 @@
+//! The black-box tests, in one binary so that they link once.
+
+mod api;
+mod bad_input;
+mod cancels;
+mod children;
+mod retries;
+mod timeouts;
