@@ -85,6 +85,7 @@ pub struct Suspension {
     pub delay: Option<Micros>,
     pub children: Vec<NewChild>,
     pub wake_on_any: bool,
+    pub cancel_children: bool,
 }
 
 #[derive(Clone, Debug, Default)]

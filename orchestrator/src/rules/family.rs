@@ -51,6 +51,9 @@ impl Transition {
         self.keep_attempt_open();
         self.job.state.set_cause(Cause::Wake);
         self.job.state.skip_output = None;
+        if suspension.cancel_children {
+            self.cancel_children();
+        }
         suspension.children.iter().for_each(|child| self.bear(child));
 
         let wake_time = suspension.delay.map(|delay| self.now + delay);
@@ -147,9 +150,13 @@ impl Transition {
         }
     }
 
-    pub(super) fn abandon_children(&mut self) {
+    fn cancel_children(&mut self) {
         let open = self.job.children().iter().filter(|child| child.standing() == Standing::Open);
         self.effects.extend(open.map(|child| notify(child, Notice::Cancel)));
+    }
+
+    pub(super) fn abandon_children(&mut self) {
+        self.cancel_children();
         self.restand(|child| (child.standing() == Standing::Open).then_some(Standing::Abandoned));
     }
 

@@ -81,7 +81,8 @@ async fn suspension(suspend: proto::report::Suspend, admission: &mut Admission<'
             }
         });
     }
-    Ok(Suspension { delay: suspend.delay.map(duration_micros), children, wake_on_any: suspend.wake_on_any })
+    let proto::report::Suspend { delay, wake_on_any, cancel_children, .. } = suspend;
+    Ok(Suspension { delay: delay.map(duration_micros), children, wake_on_any, cancel_children })
 }
 
 fn failure(mut error: Error, reported_as_business: bool) -> Report {
