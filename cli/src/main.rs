@@ -8,7 +8,7 @@ mod show;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{completions, inspect, list, operate, playbook, run, submit, worker};
+use commands::{completions, dev, inspect, list, operate, playbook, run, serve, submit, worker};
 use exit::Exit;
 
 #[global_allocator]
@@ -24,6 +24,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Start a private Redis, an orchestrator and a worker with the handlers echo, sleep and flaky
+    Dev(dev::Dev),
+    /// Start an orchestrator
+    Serve(serve::Serve),
     /// Start a worker
     Worker(worker::Work),
     /// Submit a job, follow its attempts and print its output. Ctrl-C cancels it
@@ -57,6 +61,8 @@ enum Command {
 
 fn main() -> ExitCode {
     let ended = match Cli::parse().command {
+        Command::Dev(command) => command.process.clone().run(command.run()),
+        Command::Serve(command) => command.process.clone().run(command.run()),
         Command::Worker(command) => command.process.clone().run(command.run()),
         Command::Run(command) => briefly(command.run()),
         Command::Submit(command) => briefly(command.run()),

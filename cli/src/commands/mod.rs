@@ -1,8 +1,10 @@
 pub mod completions;
+pub mod dev;
 pub mod inspect;
 pub mod list;
 pub mod operate;
 pub mod playbook;
 pub mod run;
+pub mod serve;
 pub mod submit;
 pub mod worker;

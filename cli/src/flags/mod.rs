@@ -12,7 +12,7 @@ pub use job::{JobFlags, label};
 pub use pool::PoolFlags;
 pub use process::{ProcessFlags, block_on};
 use retake_proto::{Invalid, limits};
-pub use server::{ClientFlags, ServerFlags};
+pub use server::{AccessFlags, ClientFlags, ServerFlags};
 
 /// Reads the file that `flag` names, or stdin for `-`, without its byte order mark.
 pub fn read_text(flag: &str, path: &Path) -> Result<String, Invalid> {
