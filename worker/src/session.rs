@@ -64,6 +64,9 @@ impl Session {
         let mut alarm = pin!(sleep_until(self.link.deadline));
 
         while phase == Phase::Working || self.pool.held_count() > 0 {
+            while let Ok(event) = events.try_recv() {
+                self.pool.hear(event);
+            }
             if self.next_deadline(phase) < alarm.deadline() {
                 alarm.as_mut().reset(self.next_deadline(phase));
             }
@@ -74,9 +77,6 @@ impl Session {
                 }
                 Some(event) = events.recv() => self.pool.hear(event),
                 Ok(()) = self.link.requests.reserve().map_ok(drop), if due => {
-                    while let Ok(event) = events.try_recv() {
-                        self.pool.hear(event);
-                    }
                     // This fails only on a broken stream, and the next one carries what matters again.
                     _ = self.link.requests.try_send(self.pool.take_mail());
                     self.beat = false;
