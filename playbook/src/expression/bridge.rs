@@ -12,6 +12,7 @@ use cel::{
 };
 use retake_proto::limits;
 
+use super::budget::spend;
 use crate::value::{Repr, Value, too_deep};
 
 impl Value {
@@ -25,6 +26,11 @@ impl Value {
             Repr::String(text) => &text.0,
             Repr::Digits(_) | Repr::List(_) | Repr::Map(_) => self,
         }
+    }
+
+    /// CEL copies a string each time that it is read.
+    pub(super) fn paid_for(&self) -> Result<&(dyn Val + 'static), ExecutionError> {
+        spend(self.as_str().map_or(0, str::len)).map(|()| self.as_val())
     }
 
     fn is_collection(&self) -> bool {
@@ -88,7 +94,7 @@ impl Indexer for Value {
             (Some(_), _) => Err(ExecutionError::function_error("[]", "a list's index must be a whole number")),
             (None, _) => self.get(&index.to_text()).ok_or_else(|| ExecutionError::no_such_key(&index.to_text())),
         };
-        Ok(CowVal::Borrowed(found?.as_val()))
+        Ok(CowVal::Borrowed(found?.paid_for()?))
     }
 
     fn steal<'v>(self: Box<Self>, index: &dyn Val) -> Result<Box<dyn Val + 'v>, ExecutionError> {

@@ -78,7 +78,7 @@ fn dispatch<'b, 'v>(mut args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
             _ => Err(mismatch(name, &args)),
         },
         ("string", [value]) if digits(&**value).is_some() => {
-            functions::call("to_json", &args).unwrap_or(Err(failure("")))
+            Ok(CowVal::owned(CelString::from(to_value(&**value).map_err(failure)?.to_string())))
         }
         _ => match functions::call(name, &args) {
             Some(result) => result,
@@ -160,7 +160,8 @@ fn arithmetic<'b, 'v>(name: &str, left: &(dyn Val + 'v), right: &(dyn Val + 'v))
         return Some(Ok(CowVal::owned(CelDouble::from(result))));
     }
     if name == op::ADD && (left.get_type().kind(), right.get_type().kind()) == (Kind::List, Kind::List) {
-        let joined: Result<Value, _> = members(left).chain(members(right)).map(to_value).collect();
+        let join = |lists: [Value; 2]| lists.iter().filter_map(Value::as_list).flatten().cloned().collect::<Value>();
+        let joined = to_value(left).and_then(|left| Ok(join([left, to_value(right)?])));
         return Some(joined.map(CowVal::owned).map_err(failure));
     }
     let result = match name {

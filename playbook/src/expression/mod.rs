@@ -100,7 +100,7 @@ impl VariableResolver for Resolver<'_> {
     fn resolve<'b>(&'b self, name: &str) -> Option<CowVal<'b, 'b>> {
         let found: Box<dyn Val> = match name {
             "now" => Box::new(CelTimestamp::from(chrono::DateTime::<chrono::Utc>::from(self.0.now()?).fixed_offset())),
-            _ => self.0.variable(name)?.as_val().clone_as_boxed(),
+            _ => self.0.variable(name)?.paid_for().ok()?.clone_as_boxed(),
         };
         Some(CowVal::Owned(found))
     }

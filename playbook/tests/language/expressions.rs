@@ -111,6 +111,7 @@ fn an_expressions_cost_is_bounded_even_where_an_error_would_be_absorbed() {
         "lists.range(9000000000)".to_owned(),
         format!("[{long}].map(s, s.replace('', s))"),
         format!("[{long}].map(s, lists.range(9000).map(i, s))"),
+        format!("[from_json(to_json({{'s': {long}}}))].all(m, lists.range(9000).all(i, (true ? m.s : '').x || true))"),
         format!("[{long}].map(s, s.split('').join(s))"),
         format!("[[input]]{}", ".map(x, [x, x, x, x, x, x, x, x])".repeat(10)),
         format!("['ab']{}", ".map(x, x + x + x + x + x + x + x + x)".repeat(10)),
