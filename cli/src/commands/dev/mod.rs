@@ -8,7 +8,7 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::Context;
 use clap::Args;
 use retake_orchestrator::Settings;
-use retake_worker::{Signals, Worker};
+use retake_worker::{Signals, Worker, playbook::Network};
 use tokio_util::sync::CancellationToken;
 
 use self::redis::PrivateRedis;
@@ -40,7 +40,7 @@ pub struct Dev {
 }
 
 impl Dev {
-    pub async fn run(self) -> anyhow::Result<Exit> {
+    pub async fn run(mut self) -> anyhow::Result<Exit> {
         let mut signals = Signals::listen()?;
         let data_dir = self.data_dir.or_else(|| Some(dirs::data_local_dir()?.join("retake/dev")));
         let data_dir = data_dir.context("this user has no home directory: give --data-dir")?;
@@ -54,6 +54,7 @@ impl Dev {
         };
         let address = listener.local_addr()?;
         let worker = Worker::new(self.access.server(&address.to_string())?).grace(GRACE);
+        self.pool.allow_net.extend(Network::local());
         let worker = self.pool.apply(demo::offer(worker))?;
         tracing::info!("Keeping jobs in {}", data_dir.display());
         announce(address);
