@@ -4,5 +4,6 @@ mod api;
 mod bad_input;
 mod cancels;
 mod children;
+mod playbook;
 mod retries;
 mod timeouts;
