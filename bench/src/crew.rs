@@ -57,6 +57,10 @@ impl Crew {
         Ok(())
     }
 
+    pub fn first(&self) -> &Child {
+        &self.members[0].1
+    }
+
     pub fn kill_first(&mut self) -> Result<()> {
         Ok(self.members[0].1.start_kill()?)
     }

@@ -17,7 +17,11 @@ pub struct Output {
     pub ok: usize,
 }
 
-/// Job number `i`, with about 100 bytes of input.
+/// About 100 bytes.
+pub fn input(i: usize) -> Input {
+    Input { i, pad: "x".repeat(80) }
+}
+
 pub fn numbered(i: usize) -> NewJob {
-    NewJob::handler(HANDLER).input(Input { i, pad: "x".repeat(80) })
+    NewJob::handler(HANDLER).input(input(i))
 }

@@ -33,7 +33,7 @@ pub struct Rig<'a> {
     pub client: Client,
     pub redis: RedisMeter,
     pub crew: Crew,
-    _orchestrator: (Group, Child),
+    pub orchestrator: (Group, Child),
 }
 
 impl<'a> Rig<'a> {
@@ -47,7 +47,7 @@ impl<'a> Rig<'a> {
         let url = announcement.as_deref().and_then(|line| line.rsplit(' ').next()).context("retake serve ended")?;
         let client = Client::connect(url).await?;
         let crew = Crew::new(url);
-        Ok(Self { jobs: plan.jobs(), knobs: &plan.knobs, client, redis, crew, _orchestrator: (group, child) })
+        Ok(Self { jobs: plan.jobs(), knobs: &plan.knobs, client, redis, crew, orchestrator: (group, child) })
     }
 
     /// Submits every job in bulk, and gives their ids in order.
@@ -84,7 +84,7 @@ impl<'a> Rig<'a> {
         Ok(figures)
     }
 
-    async fn until_all(&mut self, state: JobState) -> Result<()> {
+    pub async fn until_all(&mut self, state: JobState) -> Result<()> {
         loop {
             let counts = self.client.queue(HANDLER).await?.counts;
             let count = |state: JobState| counts.get(state.name()).copied().unwrap_or(0);
@@ -110,6 +110,10 @@ impl<'a> Rig<'a> {
         self.until_all(state).await?;
         let wrong = self.crew.dismiss(self.jobs).await?.into_iter().filter(|&runs| runs != runs_per_job).count();
         ensure!(wrong == 0, "{wrong} jobs did not run exactly {runs_per_job} time(s)");
+        self.check_jobs(state, runs_per_job).await
+    }
+
+    pub async fn check_jobs(&self, state: JobState, runs_per_job: u32) -> Result<()> {
         self.check_counts(state).await?;
 
         let filter = JobFilter { queue: HANDLER.into(), state: state.into(), ..JobFilter::default() };

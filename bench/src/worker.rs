@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use retake_worker::{Context, Failure, Worker};
+use retake_worker::{Context, Failure, Worker, playbook::Runner};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, BufReader, stdin};
 
@@ -43,6 +43,7 @@ pub async fn work(plan: &Plan, server: &str) -> Result<()> {
         runs[input.i].fetch_add(1, Relaxed);
         handle(scenario, context, input.i)
     });
+    let worker = worker.playbooks(Runner::new(server)).queue(HANDLER);
 
     let mut orders = BufReader::new(stdin()).lines();
     say(&Word::Ready);

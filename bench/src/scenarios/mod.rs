@@ -2,6 +2,7 @@ mod cancel;
 mod crash;
 mod drain;
 mod latency;
+mod playbook;
 mod retry_storm;
 mod submit;
 mod timer;
@@ -26,12 +27,16 @@ pub enum Scenario {
     Timer,
     Cancel,
     Crash,
+    PlaybookDrain,
+    PlaybookLoop,
+    PlaybookRetryLoop,
 }
 
 impl Scenario {
     pub fn default_jobs(self) -> usize {
         match self {
-            Self::SubmitBulk | Self::SubmitSingle | Self::Drain | Self::Memory => 100_000,
+            Self::SubmitBulk | Self::SubmitSingle | Self::Drain | Self::Memory | Self::PlaybookDrain => 100_000,
+            Self::PlaybookLoop | Self::PlaybookRetryLoop => 10_000,
             Self::RetryStorm => 20_000,
             Self::Timer => 2_000,
             Self::Latency | Self::Cancel => 500,
@@ -50,6 +55,9 @@ impl Scenario {
             Self::Timer => timer::run(rig).await,
             Self::Cancel => cancel::run(rig).await,
             Self::Crash => crash::run(rig).await,
+            Self::PlaybookDrain => playbook::drain(rig).await,
+            Self::PlaybookLoop => playbook::plain_loop(rig).await,
+            Self::PlaybookRetryLoop => playbook::retry_loop(rig).await,
         }
     }
 }
