@@ -14,7 +14,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     config.extern_path(".retake.v1", "::retake_proto");
     // Most jobs have none of these, and every transition copies the rest.
     let rare = ["Spec.options", "Spec.defaults", "Spec.parent", "Attempt.error", "State.error", "State.family"];
-    for field in rare.into_iter().chain(["State.open", "State.stopping", "Message.content.birth"]) {
+    for field in rare.into_iter().chain(["Spec.trace", "State.open", "State.stopping", "Message.content.birth"]) {
         config.boxed(format!(".retake.storage.{field}"));
     }
     Ok(config.compile_fds(compiler.file_descriptor_set())?)

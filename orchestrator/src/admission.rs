@@ -11,7 +11,7 @@ use retake_proto::{
     job_spec::{Body, Start},
     json, limits,
     policy::Policy,
-    time,
+    time, traceparent,
 };
 use tonic::Status;
 use xxhash_rust::xxh3::xxh3_128;
@@ -20,7 +20,7 @@ use crate::{
     clock::{Micros, micros, timestamp_micros},
     job::{
         JobId, Payload,
-        record::{Spec, message::Birth},
+        record::{Spec, Trace, message::Birth},
     },
     store::Store,
 };
@@ -65,6 +65,7 @@ impl<'a> Admission<'a> {
         check(&options, self.store.clock.now())?;
         self.check_retry(&options).map_err(|invalid| invalid.within("retry"))?;
         let [mut queue, key, input] = [&mut options.queue, &mut options.key, &mut options.input].map(std::mem::take);
+        let trace = traceparent::parse(&std::mem::take(&mut options.traceparent)).as_ref().map(Trace::under);
 
         let mut handler = String::new();
         let source = match options
@@ -95,7 +96,7 @@ impl<'a> Admission<'a> {
         };
 
         let Payload { blob, content: input } = Payload::new(input);
-        let mut spec = Spec { input: Some(blob), handler, options: unless_empty(options), ..Spec::default() };
+        let mut spec = Spec { input: Some(blob), handler, trace, options: unless_empty(options), ..Spec::default() };
         let mut playbook = Bytes::new();
         if let Some(Source { text, defaults }) = source.as_deref() {
             (spec.playbook, playbook) = (Some(text.blob.clone()), text.content.clone());

@@ -47,6 +47,12 @@ pub struct Settings {
     /// The certificate's private key, as PEM
     #[arg(long, env = "RETAKE_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     pub tls_key: Option<PathBuf>,
+    /// Where people open Jaeger, as in http://localhost:16686. Traced jobs then link to their traces
+    #[arg(long, env = "RETAKE_JAEGER_URL", value_name = "URL", value_parser = web_address)]
+    pub jaeger_url: Option<String>,
+    /// Count nothing, and serve no /metrics
+    #[arg(long, env = "RETAKE_NO_METRICS", value_parser = clap::builder::FalseyValueParser::new())]
+    pub no_metrics: bool,
 }
 
 impl Settings {
@@ -63,5 +69,12 @@ fn lease(text: &str) -> Result<Duration, String> {
     match humantime::parse_duration(text) {
         Ok(lease) if lease < Duration::from_secs(6) => Err("must be at least 6s: workers may pause for 5".to_owned()),
         parsed => parsed.map_err(|error| error.to_string()),
+    }
+}
+
+fn web_address(text: &str) -> Result<String, &'static str> {
+    match text.parse::<axum::http::Uri>() {
+        Ok(uri) if matches!(uri.scheme_str(), Some("http" | "https")) => Ok(text.trim_end_matches('/').to_owned()),
+        _ => Err("expected an http:// or https:// URL"),
     }
 }

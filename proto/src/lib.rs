@@ -7,6 +7,7 @@ pub mod json;
 pub mod limits;
 pub mod policy;
 pub mod time;
+pub mod traceparent;
 
 #[allow(clippy::large_enum_variant)]
 mod generated {

@@ -69,6 +69,7 @@ impl JobFlags {
         };
         json::check("input", &input)?;
         Ok(JobSpec {
+            traceparent: std::env::var("TRACEPARENT").unwrap_or_default(),
             body: Some(match self.body {
                 name if self.stored => Body::PlaybookName(name),
                 path if is_file(&path) => Body::Playbook(read_text("playbook", Path::new(&path))?),

@@ -19,6 +19,9 @@ impl Api {
         if summary.state() == JobState::Ready && !self.replica.is_served(&job.id.queue).await {
             summary.message = format!("No worker serves the queue {}", job.id.queue);
         }
+        if let Some(jaeger) = self.replica.settings.jaeger_url.as_ref().filter(|_| !summary.trace_id.is_empty()) {
+            summary.trace_url = format!("{jaeger}/trace/{}", summary.trace_id);
+        }
         summary
     }
 
@@ -68,6 +71,7 @@ fn summary(job: &Job, now: Micros) -> proto::Job {
         parent_id: job.spec.parent.as_ref().map(|parent| parent.id.clone()).unwrap_or_default(),
         progress: state.progress,
         step: state.step.clone(),
+        trace_id: job.trace_id().map(|id| id.to_string()).unwrap_or_default(),
         ..proto::Job::default()
     }
 }

@@ -3,6 +3,7 @@
 mod blob;
 mod id;
 pub mod log;
+pub mod trace;
 
 #[allow(clippy::large_enum_variant)]
 pub mod record {
@@ -87,6 +88,11 @@ impl Job {
             (None, Some(open)) => Some((&open.worker, open.start_time)),
             (None, None) => None,
         }
+    }
+
+    /// How long the job was ready before the attempt in progress began.
+    pub fn time_queued(&self) -> Micros {
+        self.state.open.as_ref().map_or(self.state.claim_time.saturating_sub(self.state.since), |open| open.queued)
     }
 
     pub fn last_error(&self) -> Option<&Error> {

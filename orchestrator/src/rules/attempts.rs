@@ -110,8 +110,13 @@ impl Transition {
 
     /// Ends the assignment, but not its attempt.
     pub(super) fn keep_attempt_open(&mut self) {
-        let open =
-            self.job.current_attempt().map(|(worker, start_time)| OpenAttempt { worker: worker.into(), start_time });
+        let open = self.job.current_attempt().map(|(worker, start_time)| OpenAttempt {
+            worker: worker.into(),
+            start_time,
+            queued: self.job.time_queued(),
+            left_time: self.now,
+            step: self.job.state.step.clone(),
+        });
         self.job.state.open = open.map(Box::new);
         self.drop_claim();
     }

@@ -29,6 +29,7 @@ pub fn outline(job: &Job) -> Assignment {
         cause: cause.into(),
         idempotency_key: chosen_key.cloned().unwrap_or_else(|| job.unique_name()),
         root_id: job.spec.parent.as_ref().map(|parent| parent.root_id.clone()).unwrap_or_default(),
+        traceparent: job.traceparent().unwrap_or_default(),
         ..Assignment::default()
     };
     blobs(job).for_each(|(part, blob)| fill(&mut assignment, part, blob.inline.clone()));
