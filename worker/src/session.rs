@@ -162,7 +162,11 @@ impl Session {
     /// An assignment may still be on its way here. A last hello that holds nothing gives it back at no cost.
     async fn take_leave(mut self) {
         let endpoint = self.endpoint().clone();
-        let Link { requests, mut responses, .. } = Link::open(&endpoint, self.next_hello(), 0);
+        let last = Link::open(&endpoint, self.next_hello(), 0);
+        // Until the old stream has ended, what was sent on it counts as held.
+        drop(self.link.requests);
+        _ = timeout(FAREWELL, self.link.responses.count()).await;
+        let Link { requests, mut responses, .. } = last;
         if let Ok(Some(Ok(_))) = timeout(LAST_WORDS, responses.next()).await {
             _ = timeout(FAREWELL, responses.count()).await;
         }

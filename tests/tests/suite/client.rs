@@ -26,7 +26,7 @@ async fn a_bad_job_among_concurrent_submits_affects_only_itself() {
 #[tokio::test]
 async fn submit_all_gives_each_job_its_own_result_and_list_reads_every_page() {
     let stack = Stack::start().await;
-    let size = |n: usize| if n == 3 { 2 << 20 } else { [1, 900_000][usize::from(n % 50 == 0)] };
+    let size = |n: usize| if n == 3 { 2 << 20 } else { [1, 900_000][usize::from(n.is_multiple_of(50))] };
     let jobs = (0..250).map(|n| NewJob::handler("q").key(n.to_string()).input("x".repeat(size(n))));
     let ids: Vec<_> =
         stack.client.submit_all(jobs).await.into_iter().map(|result| result.ok().map(|job| job.id)).collect();
