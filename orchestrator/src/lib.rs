@@ -9,6 +9,7 @@ mod api;
 mod clock;
 mod job;
 mod link;
+mod observe;
 mod outbox;
 mod queue;
 mod replica;
@@ -20,5 +21,6 @@ mod upkeep;
 mod watchers;
 mod workers;
 
+pub use observe::SpanExport;
 pub use server::Orchestrator;
 pub use settings::Settings;

@@ -11,6 +11,7 @@ use tonic::Status;
 use crate::{
     Settings,
     job::{JobId, Key},
+    observe::Telemetry,
     queue::{Action, Answer, Message, QueueHandle, Request, Runner},
     rules::Event,
     store::Store,
@@ -24,6 +25,7 @@ const CALL_LIMIT: Duration = Duration::from_secs(8);
 pub struct Replica {
     pub settings: Settings,
     pub store: Store,
+    pub telemetry: Telemetry,
     pub roster: Roster,
     pub watchers: Arc<Watchers>,
     /// Whether Redis answers, and acknowledges writes.
@@ -39,10 +41,11 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub fn new(settings: Settings, store: Store) -> Arc<Self> {
+    pub fn new(settings: Settings, store: Store, telemetry: Telemetry) -> Arc<Self> {
         Arc::new(Self {
             settings,
             store,
+            telemetry,
             roster: Roster::default(),
             watchers: Arc::default(),
             ready: watch::Sender::new(true),

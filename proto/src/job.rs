@@ -78,3 +78,16 @@ impl fmt::Display for JobState {
         f.pad(self.name())
     }
 }
+
+impl crate::Outcome {
+    /// The lower-case name, as in traces and metrics.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unspecified => "open",
+            Self::Success => "success",
+            Self::Transient => "transient",
+            Self::Business => "business",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}

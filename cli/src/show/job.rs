@@ -2,7 +2,7 @@
 
 use std::io;
 
-use retake_proto::{Attempt, Error, Job, Outcome, job_spec::Body};
+use retake_proto::{Attempt, Error, Job, job_spec::Body};
 
 use super::{print, print_table, text};
 
@@ -48,7 +48,7 @@ fn fields(job: &Job) -> Vec<(&'static str, String)> {
         ("Priority", if spec.priority == 0 { String::new() } else { spec.priority.to_string() }),
         ("Labels", labels.join("\n")),
         ("Parent", job.parent_id.clone()),
-        ("Trace", job.trace_id.clone()),
+        ("Trace", if job.trace_url.is_empty() { &job.trace_id } else { &job.trace_url }.clone()),
         ("Created", text::time(job.create_time)),
         ("Due", text::time(job.due_time)),
         ("Ended", text::time(job.end_time)),
@@ -60,19 +60,12 @@ fn fields(job: &Job) -> Vec<(&'static str, String)> {
 }
 
 fn attempt_row(attempt: &Attempt) -> [String; 6] {
-    let outcome = match attempt.outcome() {
-        Outcome::Unspecified => "open",
-        Outcome::Success => "success",
-        Outcome::Transient => "transient",
-        Outcome::Business => "business",
-        Outcome::Cancelled => "cancelled",
-    };
     [
         attempt.number.to_string(),
         text::time(attempt.start_time),
         took(attempt),
         text::line(&attempt.worker),
-        outcome.into(),
+        attempt.outcome().name().into(),
         text::short(&error(attempt.error.as_ref()), 80),
     ]
 }

@@ -27,6 +27,9 @@ impl Progress {
     }
 
     pub fn update(&mut self, job: &Job) {
+        if job.trace_url != self.job.trace_url {
+            self.say(&format!("Trace: {}", job.trace_url));
+        }
         for attempt in job.attempts.iter().filter(|attempt| attempt.outcome() != Outcome::Unspecified) {
             if attempt.number > self.told {
                 self.say(&ending(job, attempt));

@@ -60,6 +60,7 @@ fn scopes_for(path: &str) -> Option<&'static [Scope]> {
         | "QueueService/GetQueue"
         | "PlaybookService/GetPlaybook"
         | "PlaybookService/ListPlaybooks" => &[Read],
+        "/metrics" => &[Read],
         "WorkerService/Work" => &[Work],
         _ => &[],
     })

@@ -12,7 +12,7 @@ use retake_proto::{
 };
 use tonic::{Request, Response, Status};
 
-use super::{Api, Rpc, watch::Watch};
+use super::{Api, Rpc, submit::with_trace_context, watch::Watch};
 use crate::{
     access::Caller,
     clock::timestamp,
@@ -27,6 +27,7 @@ const BATCH_MESSAGE_LIMIT: usize = 360;
 #[tonic::async_trait]
 impl JobService for Api {
     async fn submit_job(&self, request: Request<SubmitJobRequest>) -> Rpc<SubmitJobResponse> {
+        let request = with_trace_context(request, |message| message.job.as_mut_slice());
         let (caller, SubmitJobRequest { job, wait }) = Caller::of(request);
         let spec = job.ok_or_else(|| Invalid::new("job", "is missing"))?;
         let mut results = self.replica.promptly(self.submit(&caller, vec![spec])).await?;
@@ -38,6 +39,7 @@ impl JobService for Api {
     }
 
     async fn submit_jobs(&self, request: Request<SubmitJobsRequest>) -> Rpc<SubmitJobsResponse> {
+        let request = with_trace_context(request, |message| &mut message.jobs);
         let (caller, SubmitJobsRequest { jobs }) = Caller::of(request);
         limits::check_count("jobs", jobs.len(), limits::BATCH)?;
         let results = self.replica.promptly(self.submit(&caller, jobs)).await?;

@@ -39,7 +39,7 @@ impl QueueService for Api {
 }
 
 impl Api {
-    async fn describe(&self, name: String) -> Queue {
+    pub(crate) async fn describe(&self, name: String) -> Queue {
         let survey = self.replica.store.survey(&name).await;
         let counts = JobState::ALL.map(|state| (state.name().to_owned(), survey.count(state))).into();
         let mut settings = survey.settings;

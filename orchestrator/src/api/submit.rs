@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use rand::distr::{Alphanumeric, SampleString};
-use retake_proto::{JobSpec, job_spec::Body};
+use retake_proto::{JobSpec, job_spec::Body, traceparent};
 use tonic::Status;
 
 use super::{Api, SUBMIT_BUDGET};
@@ -35,7 +35,10 @@ impl Api {
                 Some(Body::Playbook(_)) if !caller.is_admin() => Err(Status::permission_denied(
                     "submitting a playbook's text needs an admin token; store it, and submit it by name",
                 )),
-                _ => admission.admit(spec).await.map(|admitted| new_job(admitted, time)),
+                _ => admission.admit(spec).await.map(|mut admitted| {
+                    self.replica.telemetry.sample(&mut admitted.spec);
+                    new_job(admitted, time)
+                }),
             });
         }
 
@@ -64,6 +67,18 @@ impl Api {
         }
         Ok(results)
     }
+}
+
+/// Gives the call's trace context to those of its jobs that have none of their own.
+pub(super) fn with_trace_context<T>(
+    mut request: tonic::Request<T>,
+    jobs: fn(&mut T) -> &mut [JobSpec],
+) -> tonic::Request<T> {
+    if let Some(context) = request.metadata().get("traceparent").and_then(|it| traceparent::parse(it.to_str().ok()?)) {
+        let without = jobs(request.get_mut()).iter_mut().filter(|job| job.traceparent.is_empty());
+        without.for_each(|job| job.traceparent = traceparent::text(&context));
+    }
+    request
 }
 
 fn new_job(admitted: Admitted, create_time: Micros) -> NewJob {

@@ -27,6 +27,15 @@ impl Chapter {
         }
     }
 
+    pub fn numbered(self, number: u32) -> Self {
+        Self { number, ..self }
+    }
+
+    /// The span that all the others are under.
+    pub fn root(self) -> SpanContext {
+        self.span("root", self.number.into())
+    }
+
     pub fn attempt(self, number: u32) -> SpanContext {
         self.span("attempt", number.into())
     }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     clock::Micros,
     job::{Job, JobId, Key, record::Queue},
-    rules::{Effect, Event, Refusal, Report},
+    rules::{Event, Refusal, Report},
     store::{self, Commit, Committed, Verdict},
 };
 
@@ -53,6 +53,7 @@ impl Runner {
             }
         };
         delivered.iter().for_each(|letter| _ = self.delivering.remove(letter));
+        self.observer.committed(&batch, &claimed, self.sequence);
         self.finish(batch);
         self.head.set(outlook);
         self.hand_out(claimed, reservations);
@@ -77,7 +78,7 @@ impl Runner {
 
     async fn send(&mut self, commit: Commit) -> Verdict {
         self.sequence = self.replica.store.clock.now().max(self.sequence + 1);
-        self.replica.store.commit(&self.name, self.sequence, commit).await
+        self.observer.timed(self.replica.store.commit(&self.name, self.sequence, commit)).await
     }
 
     fn finish(&mut self, batch: Batch) {
@@ -133,13 +134,7 @@ impl Runner {
         }
         if let Some(job) = &draft.after {
             self.schedule.note_job(job, &self.settings);
-            for effect in &draft.effects {
-                match effect {
-                    Effect::Announce { warning: true, text } => tracing::warn!(job = %job.id, "{}", one_line(text)),
-                    Effect::Announce { warning: false, text } => tracing::info!(job = %job.id, "{}", one_line(text)),
-                    _ => {}
-                }
-            }
+            crate::observe::announce(job, &draft.effects);
         }
         if let Some((number, letter)) = draft.letter {
             self.deliver(number, letter);
@@ -180,9 +175,4 @@ impl Runner {
             }
         }
     }
-}
-
-/// Users' text must not forge a line of the log, or drive the terminal that shows it.
-fn one_line(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }

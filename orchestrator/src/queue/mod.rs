@@ -13,6 +13,7 @@ mod sweep;
 
 use std::{collections::VecDeque, sync::Arc};
 
+pub use batch::Batch;
 use foldhash::HashSet;
 use head::Head;
 use holdings::Holdings;
@@ -28,6 +29,7 @@ use crate::{clock::Micros, job::Key, replica::Replica, rules::Event, store::Hint
 pub struct Runner {
     replica: Arc<Replica>,
     name: Key,
+    observer: crate::observe::Observer,
     handle: QueueHandle,
     inbox: mpsc::UnboundedReceiver<Message>,
     /// The runner's own requests, and those to try again. They go first, and a sweep waits for them.
@@ -51,6 +53,7 @@ impl Runner {
         let runner = Self {
             replica: replica.clone(),
             name: name.into(),
+            observer: replica.telemetry.observer(name),
             handle: handle.clone(),
             inbox,
             chores: VecDeque::new(),

@@ -16,7 +16,7 @@ use tokio_util::{
 };
 use tonic::transport::{Server, server::TcpIncoming};
 
-use crate::{Settings, access::Tokens, replica::Replica, store::Store, upkeep};
+use crate::{Settings, access::Tokens, observe::Telemetry, replica::Replica, store::Store, upkeep};
 
 /// For calls in progress to end, and then for their writes to reach Redis. Both fit in 10 s.
 const DRAIN_TIME: Duration = Duration::from_secs(3);
@@ -37,8 +37,9 @@ impl Orchestrator {
             "{listen} is not a loopback address, so it needs bearer tokens: set --tokens-file or RETAKE_TOKENS"
         );
         let tls = tls::acceptor(&settings)?;
+        let telemetry = Telemetry::start(&settings).await?;
         let store = Store::open(&settings).await?;
-        let replica = Replica::new(settings, store);
+        let replica = Replica::new(settings, store, telemetry);
         upkeep::pulse(&replica).await.context("cannot use Redis")?;
         let hints = replica.store.subscribe().await.context("cannot subscribe to Redis")?;
         let upkeep = AbortOnDropHandle::new(tokio::spawn(upkeep::run(replica.clone(), hints)));
@@ -74,6 +75,7 @@ impl Orchestrator {
         replica.halt.cancel();
         _ = timeout(DRAIN_TIME, drain(&replica.runners)).await;
         drop(upkeep);
+        replica.telemetry.flush().await;
         Ok(())
     }
 }

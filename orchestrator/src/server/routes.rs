@@ -20,6 +20,7 @@ use super::intake;
 use crate::{
     access::{self, Tokens},
     api::Api,
+    observe,
     replica::Replica,
     workers::Workers,
 };
@@ -29,6 +30,7 @@ const LIVENESS: &str = "liveness";
 
 pub fn all(replica: &Arc<Replica>, tokens: Tokens) -> anyhow::Result<Routes> {
     let api = Api::new(replica.clone());
+    let metrics = observe::metrics_route(replica, &api);
     let calls = Routes::new(JobServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST))
         .add_service(PlaybookServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST))
         .add_service(QueueServiceServer::new(api))
@@ -50,8 +52,11 @@ pub fn all(replica: &Arc<Replica>, tokens: Tokens) -> anyhow::Result<Routes> {
         .add_service(reflection().build_v1alpha()?)
         .into_axum_router();
 
-    let router =
-        grpc.merge(probes(replica)).fallback(unknown).layer(from_fn_with_state(Arc::new(tokens), access::gate));
+    let router = grpc
+        .merge(probes(replica))
+        .merge(metrics)
+        .fallback(unknown)
+        .layer(from_fn_with_state(Arc::new(tokens), access::gate));
     Ok(Routes::from(router).prepare())
 }
 

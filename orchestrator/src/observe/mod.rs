@@ -1,0 +1,107 @@
+//! Traces, metrics and log lines. All of them follow from what has been stored, and none can hold up a job.
+
+mod export;
+mod metrics;
+mod scrape;
+mod spans;
+mod tracer;
+
+use std::sync::Arc;
+
+pub use export::SpanExport;
+use metrics::{Metrics, QueueMeter};
+pub use scrape::route as metrics_route;
+use tracer::Tracer;
+
+use crate::{
+    Settings,
+    clock::Micros,
+    job::{Job, record::Spec},
+    queue::{Action, Batch},
+    rules::Effect,
+};
+
+pub struct Telemetry {
+    metrics: Option<Metrics>,
+    tracer: Option<Arc<Tracer>>,
+}
+
+impl Telemetry {
+    pub async fn start(settings: &Settings) -> anyhow::Result<Self> {
+        let tracer = SpanExport::start("retake").await?.map(|export| Arc::new(Tracer::new(export)));
+        let metrics = (!settings.no_metrics).then(Metrics::new).transpose()?;
+        if let (Some(metrics), Some(tracer)) = (&metrics, &tracer) {
+            metrics.registry.register(Box::new(tracer.export.counts()))?;
+        }
+        Ok(Self { metrics, tracer })
+    }
+
+    /// Decides, once and for all replicas, whether a job that is being submitted gets spans.
+    pub fn sample(&self, spec: &mut Spec) {
+        self.tracer.iter().for_each(|tracer| tracer.sample(spec));
+    }
+
+    pub fn observer(&self, queue: &str) -> Observer {
+        Observer { meter: self.metrics.as_ref().map(|metrics| metrics.meter(queue)), tracer: self.tracer.clone() }
+    }
+
+    pub async fn flush(&self) {
+        if let Some(tracer) = &self.tracer {
+            tracer.export.finish().await;
+        }
+    }
+}
+
+/// What one queue's runner tells of its work.
+pub struct Observer {
+    meter: Option<QueueMeter>,
+    tracer: Option<Arc<Tracer>>,
+}
+
+impl Observer {
+    /// Only one commit can make a given change, so each is seen once, by whichever replica made it.
+    pub fn committed(&self, batch: &Batch, claimed: &[Job], now: Micros) {
+        let mut latest: Vec<_> = batch.drafts.values().map(|draft| draft.before.as_deref()).collect();
+        for entry in batch.entries.iter().filter(|entry| !batch.drafts[entry.draft].withdrawn) {
+            let Some(Ok(applied)) = &entry.answer else { continue };
+            let after = &*applied.job;
+            let tracer = self.tracer.as_ref().zip(after.chapter());
+            match (&entry.request.action, latest[entry.draft].replace(after)) {
+                (Action::Create { .. }, _) if !applied.duplicate => {
+                    self.meter.iter().for_each(QueueMeter::submitted);
+                    tracer.iter().for_each(|(tracer, chapter)| tracer.export.send(spans::submission(after, *chapter)));
+                }
+                (Action::Apply(event), Some(before)) => {
+                    self.meter.iter().for_each(|meter| meter.changed(before, after));
+                    if let Some((tracer, _)) = tracer {
+                        spans::of_step(before, event, after, now).into_iter().for_each(|span| tracer.export.send(span));
+                    }
+                }
+                _ => {}
+            }
+        }
+        self.meter.iter().for_each(|meter| meter.committed(batch.entries.len(), claimed));
+    }
+
+    pub async fn timed<T>(&self, commit: impl Future<Output = T>) -> T {
+        let _timer = self.meter.as_ref().map(QueueMeter::time_commit);
+        commit.await
+    }
+}
+
+/// Writes what the rules have announced of a job to the server's log.
+pub fn announce(job: &Job, effects: &[Effect]) {
+    for effect in effects {
+        let Effect::Announce { warning, text } = effect else { continue };
+        let (attempt, trace_id) = (job.attempt_count(), job.trace_id().map(tracing::field::display));
+        match warning {
+            true => tracing::warn!(job = %job.id, attempt, trace_id, "{}", one_line(text)),
+            false => tracing::info!(job = %job.id, attempt, trace_id, "{}", one_line(text)),
+        }
+    }
+}
+
+/// Users' text must not forge a line of the log, or drive the terminal that shows it.
+fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}

@@ -1,0 +1,70 @@
+//! `/metrics`: this process's counts, and the state of the queues as Redis has it now.
+
+use std::sync::Arc;
+
+use axum::{Router, http::header::CONTENT_TYPE, routing::get};
+use futures_util::{StreamExt, stream};
+use prometheus::{Registry, TEXT_FORMAT, TextEncoder, register_gauge_vec_with_registry};
+use retake_proto::Queue;
+
+use super::metrics::Metrics;
+use crate::{api::Api, job::record::Worker, replica::Replica};
+
+/// So that a scrape of many queues never stands between a commit and Redis for long.
+const SURVEYS_AT_ONCE: usize = 16;
+
+struct Snapshot {
+    queues: Vec<Queue>,
+    workers: Vec<Worker>,
+}
+
+pub fn route(replica: &Arc<Replica>, api: &Api) -> Router {
+    let (replica, api) = (replica.clone(), api.clone());
+    let scrape = async move || {
+        let Some(metrics) = &replica.telemetry.metrics else {
+            return Err((axum::http::StatusCode::NOT_FOUND, "Metrics are off: see --no-metrics\n".to_owned()));
+        };
+        // With Redis away, the rest is all the more worth having.
+        let snapshot = replica.promptly(async { Ok(snapshot(&replica, &api).await) }).await.ok();
+        let page = page(metrics, snapshot);
+        page.map(|page| ([(CONTENT_TYPE, TEXT_FORMAT)], page))
+            .map_err(|error| (axum::http::StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+    };
+    Router::new().route("/metrics", get(scrape))
+}
+
+async fn snapshot(replica: &Replica, api: &Api) -> Snapshot {
+    let names = stream::iter(replica.store.queues().await);
+    let queues = names.map(|name| api.describe(name)).buffered(SURVEYS_AT_ONCE).collect().await;
+    let workers = replica.connected_workers().await.into_iter().map(|(_, worker)| worker).collect();
+    Snapshot { queues, workers }
+}
+
+fn page(metrics: &Metrics, snapshot: Option<Snapshot>) -> prometheus::Result<String> {
+    let registry = Registry::new();
+    let gauge = |name, help, labels: &[&str]| register_gauge_vec_with_registry!(name, help, labels, registry);
+    let plain = |name, help, value| gauge(name, help, &[]).map(|it| it.with_label_values::<&str>(&[]).set(value));
+
+    plain("retake_redis_up", "1 if Redis answers and acknowledges writes", snapshot.is_some().into())?;
+    if let Some(Snapshot { queues, workers }) = snapshot {
+        plain("retake_workers", "Connected workers", workers.len() as f64)?;
+        plain("retake_slots", "The slots of connected workers", workers.iter().map(|it| f64::from(it.slots)).sum())?;
+        let jobs = gauge("retake_jobs", "Jobs that are kept, by state", &["queue", "state"])?;
+        let crew = gauge("retake_queue_workers", "Connected workers that serve the queue", &["queue"])?;
+        let slots = gauge("retake_queue_slots", "Their slots, which they share among their queues", &["queue"])?;
+
+        // Several queues may share a label, so nothing is simply set.
+        for queue in &queues {
+            let label = metrics.label(&queue.name);
+            queue.counts.iter().for_each(|(state, &count)| jobs.with_label_values(&[label, state]).add(count as f64));
+            [&crew, &slots].iter().for_each(|gauge| _ = gauge.with_label_values(&[label]));
+        }
+        for worker in &workers {
+            for label in worker.queues.iter().map(|queue| metrics.label(queue)) {
+                crew.with_label_values(&[label]).inc();
+                slots.with_label_values(&[label]).add(worker.slots.into());
+            }
+        }
+    }
+    TextEncoder.encode_to_string(&[registry.gather(), metrics.registry.gather()].concat())
+}
