@@ -8,7 +8,7 @@ mod show;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{completions, dev, inspect, list, operate, playbook, run, serve, submit, worker};
+use commands::{completions, dev, inspect, list, operate, playbook, queue, run, serve, submit, worker};
 use exit::Exit;
 
 #[global_allocator]
@@ -50,6 +50,9 @@ enum Command {
     Skip(operate::Skip),
     /// Remove jobs that have ended
     Delete(operate::Delete),
+    /// Show a queue, pause it or change its limits
+    #[command(subcommand)]
+    Queue(queue::Queues),
     /// Store, show, list and delete playbooks
     #[command(subcommand)]
     Playbook(playbook::Stored),
@@ -74,6 +77,7 @@ fn main() -> ExitCode {
         Command::Retry(command) => briefly(command.run()),
         Command::Skip(command) => briefly(command.run()),
         Command::Delete(command) => briefly(command.run()),
+        Command::Queue(command) => briefly(command.run()),
         Command::Playbook(command) => briefly(command.run()),
         Command::Check(command) => command.run(),
         Command::Completions(command) => command.run(),

@@ -15,6 +15,11 @@ pub const SECOND: Micros = 1_000_000;
 /// Later than anything that is stored.
 pub const NEVER: Micros = Micros::MAX;
 
+/// A time as scripts return it, where 0 is none.
+pub fn or_never(time: Micros) -> Micros {
+    if time == 0 { NEVER } else { time }
+}
+
 /// Rounds up, so that no wait is cut short.
 pub fn micros(duration: Duration) -> Micros {
     duration.as_nanos().div_ceil(1000).try_into().unwrap_or(NEVER)

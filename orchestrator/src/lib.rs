@@ -17,6 +17,7 @@ mod rules;
 mod server;
 mod settings;
 mod store;
+mod turns;
 mod upkeep;
 mod watchers;
 mod workers;

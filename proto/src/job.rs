@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Error, JobSpec, JobState, job_spec::Body};
+use crate::{Error, Hold, JobSpec, JobState, job_spec::Body};
 
 /// The queue of a playbook that names none.
 pub const PLAYBOOK_QUEUE: &str = "playbook";
@@ -69,6 +69,30 @@ impl JobState {
             Self::Succeeded => "succeeded",
             Self::Failed => "failed",
             Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl Hold {
+    /// The holds that apply to one group, and key `Queue.held_groups`.
+    pub const OF_GROUPS: [Self; 3] = [Self::GroupConcurrency, Self::GroupRate, Self::Breaker];
+
+    /// The lower-case name, as in `Queue.held_groups`.
+    pub fn name(self) -> String {
+        self.as_str_name().trim_start_matches("HOLD_").to_lowercase()
+    }
+
+    /// For people: what keeps a ready job from starting.
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::Unspecified => "",
+            Self::NoWorker => "No worker serves the queue",
+            Self::Paused => "The queue is paused",
+            Self::Concurrency => "Held by the queue's concurrency limit",
+            Self::Rate => "Held by the queue's rate limit",
+            Self::GroupConcurrency => "Held by the group's concurrency limit",
+            Self::GroupRate => "Held by the group's rate limit",
+            Self::Breaker => "Held by the breaker, until a probe of the group succeeds",
         }
     }
 }

@@ -4,6 +4,7 @@ pub mod inspect;
 pub mod list;
 pub mod operate;
 pub mod playbook;
+pub mod queue;
 pub mod run;
 pub mod serve;
 pub mod submit;

@@ -73,8 +73,9 @@ impl Api {
         for queue in queues {
             let survey = self.replica.store.survey(&queue).await;
             let after = after.filter(|after| after.queue == queue);
-            for (stage, &state) in states.iter().enumerate().skip(after.map_or(0, |after| after.stage)) {
-                let (range, after) = (range(state, survey.time), after.filter(|after| after.stage == stage));
+            let ranges: Vec<_> = states.iter().flat_map(|&state| ranges(state, survey.time)).collect();
+            for (stage, range) in ranges.into_iter().enumerate().skip(after.map_or(0, |after| after.stage)) {
+                let after = after.filter(|after| after.stage == stage);
                 if survey.size(range.table) > 0 && self.scan(filter, (&queue, stage, range), after, page).await {
                     return;
                 }
@@ -155,15 +156,16 @@ fn check(filter: &JobFilter) -> Result<(), Invalid> {
     if filter.queue.is_empty() { Ok(()) } else { limits::check_name("queue", &filter.queue) }
 }
 
-/// Jobs that have yet to end come in the order in which they will run, and the rest latest first.
-fn range(state: JobState, now: Micros) -> Range {
+/// Jobs that have yet to end come in order of due time, those with a group or a priority apart, and the rest latest first.
+fn ranges(state: JobState, now: Micros) -> impl Iterator<Item = Range> {
     let (from, to) = match state {
         JobState::Ready => (0, now),
         JobState::Scheduled => (now + 1, LATEST_SCORE),
         _ if state.has_ended() => (LATEST_SCORE, 0),
         _ => (0, LATEST_SCORE),
     };
-    Range::new(Table::of(state), from, to)
+    let ranked = (Table::of(state) == Table::Queued).then_some(Table::Ranked);
+    [Table::of(state)].into_iter().chain(ranked).map(move |table| Range::new(table, from, to))
 }
 
 fn matches(filter: &JobFilter, job: &Job, now: Micros) -> bool {

@@ -1,7 +1,7 @@
 //! A job as clients see it.
 
 use prost::Message;
-use retake_proto::{self as proto, Cause, JobSpec, JobState, job_spec::Body, limits};
+use retake_proto::{self as proto, Cause, Hold, JobSpec, JobState, job_spec::Body, limits};
 
 use super::Api;
 use crate::{
@@ -16,8 +16,13 @@ impl Api {
     /// Without input, playbook text, output and attempts.
     pub(super) async fn summary(&self, job: &Job) -> proto::Job {
         let mut summary = summary(job, self.replica.store.clock.now());
-        if summary.state() == JobState::Ready && !self.replica.is_served(&job.id.queue).await {
-            summary.message = format!("No worker serves the queue {}", job.id.queue);
+        if summary.state() == JobState::Ready
+            && let Some(hold) = self.hold(job).await
+        {
+            summary.message = match hold {
+                Hold::NoWorker => format!("{} {}", hold.explanation(), job.id.queue),
+                _ => hold.explanation().to_owned(),
+            };
         }
         if let Some(jaeger) = self.replica.settings.jaeger_url.as_ref().filter(|_| !summary.trace_id.is_empty()) {
             summary.trace_url = format!("{jaeger}/trace/{}", summary.trace_id);

@@ -141,6 +141,11 @@ impl Job {
         self.spec.options.as_ref().map_or(0, |options| options.priority)
     }
 
+    /// Whether it waits in a lane of its group's, and not simply in order of due time.
+    pub fn is_ranked(&self) -> bool {
+        self.spec.options.as_ref().is_some_and(|options| options.priority != 0 || !options.group.is_empty())
+    }
+
     pub fn blob(&self, part: Part) -> Option<&Blob> {
         match part {
             Part::Input => self.spec.input.as_ref(),

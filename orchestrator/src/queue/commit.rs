@@ -7,11 +7,12 @@ use retake_proto::{JobState, QueueSettings, Receipt, StopReason};
 use super::{
     Action, Answer, Reply, Request, Runner,
     batch::{Batch, Draft},
+    ledger::Ledger,
     seats::Reservation,
 };
 use crate::{
     clock::Micros,
-    job::{Job, JobId, Key, record::Queue},
+    job::{Job, JobId, Key},
     rules::{Event, Refusal, Report},
     store::{self, Commit, Committed, Verdict},
 };
@@ -31,35 +32,56 @@ impl Runner {
         batch.decide(read, now);
 
         for job in batch.drafts.values().filter(|draft| draft.is_changed()).filter_map(|draft| draft.after.as_ref()) {
-            if matches!(job.phase(now), JobState::Scheduled | JobState::Ready) {
+            if !job.is_ranked() && matches!(job.phase(now), JobState::Scheduled | JobState::Ready) {
                 self.head.learn(&job.id.key, job.state.since, now);
             }
         }
-        let reservations = self.seats.reserve(self.head.ready(now), &self.handle);
+        let mut reservations =
+            self.seats.reserve(if self.takes_turns(now) { 0 } else { self.head.ready(now) }, &self.handle);
         let delivered = std::mem::take(&mut self.delivered);
         if batch.entries.is_empty() && reservations.is_empty() && delivered.is_empty() {
             return false;
         }
 
-        // Each round leaves some jobs out, so this ends however much other orchestrators interfere.
-        let Committed { outlook, claimed } = loop {
+        let committed = loop {
             let mut commit = batch.commit(now);
+            self.write_groups(&batch, &mut commit, now).await;
             delivered.iter().for_each(|&letter| commit.forget(letter));
             reservations.iter().for_each(|reservation| commit.claim(reservation.unused, reservation.claim()));
             match self.send(commit).await {
                 Verdict::Done(committed) => break committed,
-                Verdict::Conflict(keys) => batch.withdraw(&keys),
+                Verdict::Conflict(jobs) if jobs.is_empty() => {
+                    self.adopt_settings(&replica.store.meta(&self.name).await.settings);
+                    reservations.retain(|_| !self.limits.restrict());
+                }
+                Verdict::Conflict(jobs) => batch.withdraw(&jobs),
                 Verdict::Full => batch.refuse_new_jobs().into_iter().for_each(|it| self.reply(it, Err(Refusal::Full))),
             }
         };
         delivered.iter().for_each(|letter| _ = self.delivering.remove(letter));
-        self.observer.committed(&batch, &claimed, self.sequence);
-        self.finish(batch);
-        self.head.set(outlook);
-        self.hand_out(claimed, reservations);
-        self.schedule.note_activity(now);
-        self.chores.extend(self.holdings.flush().iter().filter_map(|job| Request::report_for(job, Report::Release)));
+        self.conclude(batch, committed, reservations);
         true
+    }
+
+    async fn write_groups(&self, batch: &Batch, commit: &mut Commit, now: Micros) {
+        let (store, names) = (&self.replica.store, batch.groups(&self.limits));
+        if !names.is_empty() {
+            let (meta, groups) = tokio::join!(store.meta(&self.name), store.groups(&self.name, &names));
+            let mut ledger = Ledger::new(names.into_iter().map(Key::from).zip(groups));
+            ledger.observe(batch, &self.limits, now);
+            ledger.settle(&self.limits, meta.gate.record.turns, now);
+            ledger.write(commit);
+        }
+    }
+
+    pub(super) fn conclude(&mut self, batch: Batch, committed: Committed, reservations: Vec<Reservation>) {
+        self.observer.committed(&batch, &committed.claimed, self.sequence);
+        self.finish(batch);
+        self.head.set(committed.outlook);
+        self.next_round = if self.limits.restrict() { 0 } else { committed.groups_due };
+        self.hand_out(committed.claimed, reservations);
+        self.schedule.note_activity(self.sequence);
+        self.chores.extend(self.holdings.flush().iter().filter_map(|job| Request::report_for(job, Report::Release)));
     }
 
     fn next_requests(&mut self) -> Vec<Request> {
@@ -76,9 +98,19 @@ impl Runner {
         requests
     }
 
-    async fn send(&mut self, commit: Commit) -> Verdict {
+    pub(super) async fn send(&mut self, mut commit: Commit) -> Verdict {
+        commit.expect_settings(self.settings.stamp);
+        // Or a busier orchestrator could win every race.
+        commit.insists = self.conflicts > 0;
         self.sequence = self.replica.store.clock.now().max(self.sequence + 1);
-        self.observer.timed(self.replica.store.commit(&self.name, self.sequence, commit)).await
+        let verdict = self.observer.timed(self.replica.store.commit(&self.name, self.sequence, commit)).await;
+        self.conflicts = if matches!(verdict, Verdict::Conflict(_)) { self.conflicts + 1 } else { 0 };
+        verdict
+    }
+
+    /// Whether the other orchestrators are waiting for this one's next commit.
+    pub(super) fn holds_floor(&self) -> bool {
+        self.conflicts > 1
     }
 
     fn finish(&mut self, batch: Batch) {
@@ -133,7 +165,7 @@ impl Runner {
             self.replica.watchers.wake(&self.name, key);
         }
         if let Some(job) = &draft.after {
-            self.schedule.note_job(job, &self.settings);
+            self.schedule.note_job(job, &self.settings.record);
             crate::observe::announce(job, &draft.effects);
         }
         if let Some((number, letter)) = draft.letter {
@@ -162,15 +194,23 @@ impl Runner {
     /// Changes the settings that are present in `change`.
     pub(super) async fn configure(&mut self, change: &QueueSettings) {
         loop {
-            let survey = self.replica.store.survey(&self.name).await;
-            let settings = QueueSettings {
-                retention: change.retention.or(survey.settings.retention),
-                failed_retention: change.failed_retention.or(survey.settings.failed_retention),
-                ..survey.settings
+            let mut settings = self.replica.store.meta(&self.name).await.settings;
+            self.adopt_settings(&settings);
+            let old = settings.record;
+            settings.record = QueueSettings {
+                paused: change.paused.or(old.paused),
+                concurrency: change.concurrency.or(old.concurrency),
+                group_concurrency: change.group_concurrency.or(old.group_concurrency),
+                rate: change.rate.or(old.rate),
+                group_rate: change.group_rate.or(old.group_rate),
+                breaker: change.breaker.or(old.breaker),
+                retention: change.retention.or(old.retention),
+                failed_retention: change.failed_retention.or(old.failed_retention),
             };
             let mut commit = Commit::new(store::stamp());
-            commit.configure(survey.revision, &Queue { settings: Some(settings) });
+            commit.configure(&settings);
             if let Verdict::Done(_) = self.send(commit).await {
+                self.adopt_settings(&self.replica.store.meta(&self.name).await.settings);
                 return self.schedule.audit_by(0);
             }
         }

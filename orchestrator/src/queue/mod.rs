@@ -7,11 +7,16 @@ mod batch;
 mod commit;
 mod head;
 mod holdings;
+mod ledger;
 mod request;
+mod round;
 mod seats;
 mod sweep;
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 pub use batch::Batch;
 use foldhash::HashSet;
@@ -24,7 +29,14 @@ pub use sweep::DEFAULT_RETENTION;
 use sweep::Schedule;
 use tokio::{sync::mpsc, time::sleep_until};
 
-use crate::{clock::Micros, job::Key, replica::Replica, rules::Event, store::Hint};
+use crate::{
+    clock::{Micros, NEVER},
+    job::{Key, record::Gate},
+    replica::Replica,
+    rules::Event,
+    store::{Hint, Stamped},
+    turns::Limits,
+};
 
 pub struct Runner {
     replica: Arc<Replica>,
@@ -39,7 +51,15 @@ pub struct Runner {
     holdings: Holdings,
     head: Head,
     schedule: Schedule,
-    settings: QueueSettings,
+    settings: Stamped<QueueSettings>,
+    limits: Limits,
+    /// When a round of turns may have something to do.
+    next_round: Micros,
+    /// As the latest round left them.
+    gate: Gate,
+    expected_starts: u32,
+    /// Commits in a row that have lost a race.
+    conflicts: u32,
     /// Letters that this process is delivering, and those that it has delivered and Redis still keeps.
     delivering: HashSet<u64>,
     delivered: Vec<u64>,
@@ -49,7 +69,7 @@ pub struct Runner {
 impl Runner {
     pub fn start(replica: &Arc<Replica>, name: &str) -> QueueHandle {
         let (sender, inbox) = mpsc::unbounded_channel();
-        let handle = QueueHandle(sender);
+        let handle = QueueHandle { inbox: sender, is_restricted: Arc::new(true.into()) };
         let runner = Self {
             replica: replica.clone(),
             name: name.into(),
@@ -62,7 +82,12 @@ impl Runner {
             holdings: Holdings::default(),
             head: Head::new(&replica.halt),
             schedule: Schedule::default(),
-            settings: QueueSettings::default(),
+            settings: Stamped::default(),
+            limits: Limits::default(),
+            next_round: NEVER,
+            gate: Gate::default(),
+            expected_starts: 0,
+            conflicts: 0,
             delivering: HashSet::default(),
             delivered: Vec::new(),
             sequence: 0,
@@ -85,15 +110,18 @@ impl Runner {
                 self.sweep().await;
             }
             let now = clock.now();
-            if self.commit_next_batch(now).await {
+            let committed = self.commit_next_batch(now).await;
+            if self.hold_round(now, false).await || committed {
                 continue;
             }
+            // A round that is due already is waiting for a slot.
+            let next_round = if self.next_round > now { self.next_round } else { NEVER };
             tokio::select! {
                 biased;
                 Some(message) = self.inbox.recv() => self.receive(message).await,
                 () = replica.halt.cancelled() => return,
                 () = self.head.wait(clock, now) => {}
-                () = sleep_until(clock.instant(self.schedule.next())) => {}
+                () = sleep_until(clock.instant(self.schedule.next().min(next_round))) => {}
             }
         }
     }
@@ -121,6 +149,14 @@ impl Runner {
         }
     }
 
+    fn adopt_settings(&mut self, settings: &Stamped<QueueSettings>) {
+        if settings.stamp != self.settings.stamp {
+            (self.settings, self.limits, self.next_round) = (settings.clone(), Limits::from(&settings.record), 0);
+            self.gate = Gate::default();
+        }
+        self.handle.is_restricted.store(self.limits.restrict(), Relaxed);
+    }
+
     fn hear(&mut self, hint: Hint) {
         let now = self.replica.store.clock.now();
         for key in hint.changed {
@@ -131,6 +167,7 @@ impl Runner {
             }
         }
         self.head.learn(&hint.next_key, hint.next_due, now);
+        self.next_round = if self.limits.restrict() { 0 } else { self.next_round.min(hint.groups_due) };
         self.schedule.note_activity(now);
         if hint.reconfigured {
             self.schedule.audit_by(0);

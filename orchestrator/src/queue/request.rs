@@ -1,6 +1,9 @@
 //! What the rest of the orchestrator can ask of a queue's runner.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use bytes::Bytes;
 use retake_proto::QueueSettings;
@@ -14,7 +17,10 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub struct QueueHandle(pub(super) mpsc::UnboundedSender<Message>);
+pub struct QueueHandle {
+    pub(super) inbox: mpsc::UnboundedSender<Message>,
+    pub(super) is_restricted: Arc<AtomicBool>,
+}
 
 pub enum Message {
     Requests(Vec<Request>),
@@ -91,7 +97,12 @@ pub struct Applied {
 impl QueueHandle {
     /// A runner stops only with the process, and then nobody needs an answer.
     pub fn send(&self, message: Message) {
-        _ = self.0.send(message);
+        _ = self.inbox.send(message);
+    }
+
+    /// False if the queue is known to have no limits, which spares asking Redis what holds a job.
+    pub fn may_be_restricted(&self) -> bool {
+        self.is_restricted.load(Relaxed)
     }
 }
 

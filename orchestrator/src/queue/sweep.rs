@@ -66,13 +66,15 @@ impl Runner {
     pub(super) async fn sweep(&mut self) {
         let is_audit_due = self.schedule.audit <= self.replica.store.clock.now();
         let survey = self.replica.store.survey(&self.name).await;
-        self.settings = survey.settings;
+        self.adopt_settings(&survey.meta.settings);
         self.head.learn(&Default::default(), survey.earliest(Table::Queued), survey.time);
 
         self.schedule.timers = survey.earliest(Table::Alarms);
         self.visit(&survey, Table::Alarms, survey.time, |_| Event::Tick).await;
         for state in [JobState::Succeeded, JobState::Failed, JobState::Cancelled] {
-            let (table, Some(retention)) = (Table::of(state), retention(&self.settings, state)) else { continue };
+            let (table, Some(retention)) = (Table::of(state), retention(&self.settings.record, state)) else {
+                continue;
+            };
             let cutoff = survey.time.saturating_sub(retention);
             let next = match self.visit(&survey, table, cutoff, |ended| Event::Expire { ended }).await {
                 0 => survey.earliest(table).saturating_add(retention + EXPIRY_SLACK),
@@ -98,8 +100,9 @@ impl Runner {
     }
 
     async fn audit(&mut self, survey: &Survey) {
-        let is_busy =
-            [Table::Queued, Table::Running, Table::Alarms, Table::Outbox].iter().any(|&it| survey.size(it) > 0);
+        let is_busy = [Table::Queued, Table::Ranked, Table::GroupTimers, Table::Running, Table::Alarms, Table::Outbox]
+            .iter()
+            .any(|&it| survey.size(it) > 0);
         let interval = if is_busy { BUSY_AUDIT_INTERVAL } else { IDLE_AUDIT_INTERVAL };
         // Spread out, so that a thousand queues do not all ask at once.
         self.schedule.audit = survey.time + rand::random_range(interval * 3 / 4..interval);
@@ -110,6 +113,14 @@ impl Runner {
         self.recover_from_lost_workers(survey).await;
         for &(holder, count) in &survey.holders {
             self.reconcile(holder, count).await;
+        }
+        if self.limits.restrict() || survey.size(Table::Ranked) > 0 {
+            self.next_round = 0;
+        }
+        // Without a worker no round is held, and emptied groups would stay.
+        if survey.earliest(Table::GroupTimers) <= survey.time {
+            self.hold_round(survey.time, true).await;
+            self.schedule.audit_by(survey.time + SECOND / 20);
         }
         if survey.earliest(Table::Outbox) <= survey.time {
             let overdue = self.replica.store.overdue_letters(&self.name, survey.time, LETTERS_PER_AUDIT).await;

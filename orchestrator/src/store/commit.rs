@@ -1,11 +1,11 @@
 //! One batch for one queue: guards, then variadic commands, then claims, in a single script call.
 
-use std::sync::LazyLock;
+use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
 
 use indexmap::IndexSet;
 use prost::Message;
 use redis::Value;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::{
     Store, hints,
@@ -13,7 +13,7 @@ use super::{
     parse, read,
 };
 use crate::{
-    clock::{Micros, NEVER},
+    clock::{Micros, or_never},
     job::{
         Job, Key,
         record::{Claim, State},
@@ -27,6 +27,10 @@ static COMMIT_NEEDING_ROOM: LazyLock<Script> = LazyLock::new(|| Script::needing_
 
 /// Lua's `unpack` fails at 8,000 values. Even, so that pairs stay together.
 const ARGUMENTS_PER_COMMAND: usize = 4_000;
+
+/// The script knows these by their place.
+const FIXED_TABLES: [Table; 7] =
+    [Table::Callers, Table::Queued, Table::Running, Table::Specs, Table::States, Table::Turns, Table::GroupTimers];
 
 /// In the order in which they run: a batch never removes what it has added.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,7 +50,10 @@ pub struct Commit {
     pub(super) needs_room: bool,
     /// The queue's settings change.
     pub(super) reconfigures: bool,
+    /// If this commit conflicts, other orchestrators wait for the next one.
+    pub insists: bool,
     sections: Vec<Section>,
+    counts: BTreeMap<&'static str, i64>,
     /// Command, job key, segment and argument, in order.
     pub(super) log_commands: Vec<(&'static str, Key, u8, Option<Vec<u8>>)>,
     changed: Vec<u8>,
@@ -64,7 +71,7 @@ pub(super) struct Section {
 
 pub enum Verdict {
     Done(Committed),
-    /// Nothing was written, because these fields are not as the guards expect.
+    /// Nothing was written, because these jobs, or else a group or the queue itself, are not as the guards expect.
     Conflict(Vec<Key>),
     /// Nothing was written, because Redis is full.
     Full,
@@ -72,6 +79,8 @@ pub enum Verdict {
 
 pub struct Committed {
     pub outlook: Outlook,
+    /// When a round of turns has something to do.
+    pub groups_due: Micros,
     pub claimed: Vec<Job>,
 }
 
@@ -99,6 +108,11 @@ impl Commit {
 
     pub(super) fn guard(&mut self, table: Table, field: &[u8], stamp: u64) {
         self.section(Verb::Guard, table).push(field).stamps.extend(stamp.to_le_bytes());
+    }
+
+    /// Adds to one of the counts in `Table::Meta`.
+    pub(super) fn count(&mut self, field: &'static str, change: i64) {
+        *self.counts.entry(field).or_default() += change;
     }
 
     pub(super) fn announce(&mut self, key: &str) {
@@ -138,47 +152,58 @@ impl Store {
     /// `sequence` must rise with each commit that this process makes to `queue`.
     pub async fn commit(&self, queue: &str, sequence: Micros, mut commit: Commit) -> Verdict {
         commit.sections.sort_by_key(|section| section.verb);
-        let call = |script, replay_only| self.commit_call(script, queue, sequence, &commit, replay_only);
-        let sent = Instant::now();
-        let answer = if !commit.needs_room {
-            self.link.run(&call(&COMMIT, false), Durability::Replicated).await
-        } else if let Some(answer) = self.link.run_unless_full(&call(&COMMIT_NEEDING_ROOM, false)).await {
-            answer
-        } else {
-            // An earlier try, whose answer was lost, may be what filled Redis.
-            self.link.run(&call(&COMMIT, true), Durability::Replicated).await
-        };
+        let tables = FIXED_TABLES.into_iter().chain(commit.sections.iter().map(|section| section.table));
+        let tables: IndexSet<_> = tables.chain([Table::Meta]).collect();
+        let call = |script, mode| self.commit_call(script, (queue, &tables), sequence, &commit, mode);
+        loop {
+            let (sent, mode) = (Instant::now(), if commit.insists { "insist" } else { "" });
+            let answer = if !commit.needs_room {
+                self.link.run(&call(&COMMIT, mode), Durability::Replicated).await
+            } else if let Some(answer) = self.link.run_unless_full(&call(&COMMIT_NEEDING_ROOM, mode)).await {
+                answer
+            } else {
+                // An earlier try, whose answer was lost, may be what filled Redis.
+                self.link.run(&call(&COMMIT, "replay"), Durability::Replicated).await
+            };
 
-        let mut fields = answer.into_sequence().unwrap_or_default().into_iter();
-        let mut next = || fields.next().unwrap_or(Value::Nil);
-        self.clock.observe(sent, parse(next()));
-        match parse::<String>(next()).as_str() {
-            "conflict" => Verdict::Conflict(read::keys(next())),
-            "done" => {
-                let (ready, due, key): (u64, Micros, String) = parse(next());
-                let outlook = Outlook { ready, next_due: if due == 0 { NEVER } else { due }, next_key: key.into() };
-                let claimed = read::jobs(queue, read::keys(next()), next(), next()).flatten().collect();
-                Verdict::Done(Committed { outlook, claimed })
+            let mut fields = answer.into_sequence().unwrap_or_default().into_iter();
+            let mut next = || fields.next().unwrap_or(Value::Nil);
+            self.clock.observe(sent, parse(next()));
+            match parse::<String>(next()).as_str() {
+                "wait" => sleep(Duration::from_millis(1)).await,
+                "conflict" => {
+                    let conflicts: Vec<Value> = next().into_sequence().unwrap_or_default();
+                    let is_job =
+                        |&(table, _): &(usize, String)| matches!(tables[table - 1], Table::Specs | Table::States);
+                    return Verdict::Conflict(
+                        conflicts.into_iter().map(parse).filter(is_job).map(|(_, key)| key.into()).collect(),
+                    );
+                }
+                "done" => {
+                    let (ready, due, key, groups_due): (u64, Micros, String, Micros) = parse(next());
+                    let outlook = Outlook { ready, next_due: or_never(due), next_key: key.into() };
+                    let claimed = read::jobs(queue, read::keys(next()), next(), next()).flatten().collect();
+                    return Verdict::Done(Committed { outlook, groups_due: or_never(groups_due), claimed });
+                }
+                _ => return Verdict::Full,
             }
-            _ => Verdict::Full,
         }
     }
 
     fn commit_call(
         &self,
         script: &'static Script,
-        queue: &str,
+        (queue, tables): (&str, &IndexSet<Table>),
         sequence: Micros,
         commit: &Commit,
-        replay_only: bool,
+        mode: &str,
     ) -> Call {
-        let fixed = [Table::Callers, Table::Queued, Table::Running, Table::Specs, Table::States];
-        let tables: IndexSet<_> = fixed.into_iter().chain(commit.sections.iter().map(|it| it.table)).collect();
         let logs = commit.log_commands.iter().map(|(_, key, segment, _)| self.keys.log(queue, key, *segment));
         let keys: Vec<_> = tables.iter().map(|&table| self.keys.table(queue, table)).chain(logs).collect();
+        let number = |table| tables.get_index_of(&table).map(|index| index + 1);
 
         let mut call = script.call(&keys);
-        call.arg(self.origin).arg(format!("{sequence:016}")).arg(replay_only);
+        call.arg(self.origin).arg(format!("{sequence:016}")).arg(mode);
         call.arg(self.keys.hints()).arg(hints::header(self.origin, commit.reconfigures, queue)).arg(&commit.changed);
         call.arg(&commit.revision.to_le_bytes());
         for section in &commit.sections {
@@ -189,7 +214,7 @@ impl Store {
                 Verb::Hset => "HSET",
                 Verb::Zadd => "ZADD",
             };
-            call.arg(name).arg(tables.get_index_of(&section.table).map(|index| index + 1)).arg(section.ends.len());
+            call.arg(name).arg(number(section.table)).arg(section.ends.len());
             if section.verb == Verb::Guard {
                 call.arg(&section.stamps);
             }
@@ -201,6 +226,13 @@ impl Store {
         }
         for (index, (name, _, _, argument)) in commit.log_commands.iter().enumerate() {
             call.arg(name).arg(tables.len() + index + 1).arg(argument.iter().count()).arg(argument);
+        }
+        for (field, change) in commit.counts.iter().filter(|(_, change)| **change != 0) {
+            call.arg("HINCRBY").arg(number(Table::Meta)).arg(2).arg(field).arg(change);
+        }
+        if commit.reconfigures {
+            let timers = self.keys.table(queue, Table::GroupTimers);
+            call.arg("ZUNIONSTORE").arg(number(Table::GroupTimers)).arg(4).arg(1).arg(timers).arg("WEIGHTS").arg(0);
         }
         for (most, holder, suffix) in &commit.claims {
             call.arg("CLAIM").arg(most).arg(holder).arg(suffix);

@@ -8,18 +8,19 @@ use tokio::time::{interval, timeout};
 
 use super::{Store, keys::SEPARATOR};
 use crate::{
-    clock::{Micros, NEVER},
+    clock::{Micros, or_never},
     job::Key,
 };
 
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 
-/// On the wire: next due time, origin, a flag, then the queue, the changed keys and the next due
+/// On the wire: next due time, when groups need a look, origin, a flag, then the queue, the changed keys and the next due
 /// job's key, with separators between them.
 pub struct Hint {
     pub queue: Key,
     pub next_due: Micros,
     pub next_key: Key,
+    pub groups_due: Micros,
     pub reconfigured: bool,
     pub changed: Vec<Key>,
 }
@@ -51,11 +52,12 @@ impl Store {
 
     fn decode(&self, payload: &[u8]) -> Option<Hint> {
         let (due, rest) = payload.split_first_chunk()?;
+        let (groups_due, rest) = rest.split_first_chunk()?;
         let (origin, rest) = rest.split_first_chunk()?;
         let (&flag, names) = rest.split_first().filter(|_| u64::from_le_bytes(*origin) != self.origin)?;
         let mut names = names.split(|&byte| byte == SEPARATOR).flat_map(Key::from_utf8);
         let (queue, next_key) = (names.next()?, names.next_back()?);
-        let next_due = Some(u64::from_le_bytes(*due)).filter(|&due| due != 0).unwrap_or(NEVER);
-        Some(Hint { queue, next_due, next_key, reconfigured: flag != 0, changed: names.collect() })
+        let [next_due, groups_due] = [due, groups_due].map(|time| or_never(u64::from_le_bytes(*time)));
+        Some(Hint { queue, next_due, next_key, groups_due, reconfigured: flag != 0, changed: names.collect() })
     }
 }

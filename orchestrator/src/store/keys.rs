@@ -5,7 +5,10 @@
 
 use retake_proto::JobState;
 
-use crate::job::{Job, Part};
+use crate::{
+    job::{Job, Part},
+    turns::lane_of,
+};
 
 /// Rises when an older orchestrator could no longer use the data.
 pub const FORMAT: u32 = 1;
@@ -23,6 +26,15 @@ pub enum Table {
     Parts,
     /// Sorted set: job key by due time. Jobs that are due are ready; the rest are the delayed queue.
     Queued,
+    /// Sorted set: as `Queued`, for the jobs that have a group or a priority.
+    Ranked,
+    /// Sorted set: the same jobs, all of score 0, as `lane_member`.
+    Lanes,
+    /// Hash: group name → stamped `Group`.
+    Groups,
+    /// Sorted sets: group name by `Group.turn`, and by `Group.timer`.
+    Turns,
+    GroupTimers,
     /// Sorted set: job key by the number of the worker that holds it.
     Running,
     /// Sorted set: the running jobs that were cancelled.
@@ -39,13 +51,21 @@ pub enum Table {
     Outbox,
     /// Hash: letter number → `Letter`.
     Letters,
-    /// Hash: `SETTINGS_FIELD` → stamped `Queue`.
+    /// Hash: the fields in `meta`, and the count of held groups under the name of each `Hold`.
     Meta,
-    /// Hash: orchestrator → its latest commit, which makes a commit safe to send twice.
+    /// Hash: orchestrator → its latest commit, which makes a commit safe to send twice. Under
+    /// `floor`, the one that has the queue to itself for a moment, having lost too many races.
     Callers,
 }
 
-pub const SETTINGS_FIELD: &[u8] = b"settings";
+pub mod meta {
+    /// Stamped `Queue`.
+    pub const SETTINGS: &str = "settings";
+    /// Stamped `Gate`.
+    pub const GATE: &str = "gate";
+    /// How many running jobs have a group.
+    pub const GROUPED: &str = "grouped";
+}
 
 impl Table {
     fn name(self) -> &'static str {
@@ -54,6 +74,11 @@ impl Table {
             Self::States => "states",
             Self::Parts => "parts",
             Self::Queued => "queued",
+            Self::Ranked => "ranked",
+            Self::Lanes => "lanes",
+            Self::Groups => "groups",
+            Self::Turns => "turns",
+            Self::GroupTimers => "group-timers",
             Self::Running => "running",
             Self::Cancelling => "cancelling",
             Self::Waiting => "waiting",
@@ -68,7 +93,7 @@ impl Table {
         }
     }
 
-    /// The index that holds the jobs in `state`.
+    /// The index that holds the jobs in `state`. Queued jobs may be in `Ranked` instead.
     pub fn of(state: JobState) -> Self {
         match state {
             JobState::Unspecified | JobState::Scheduled | JobState::Ready => Self::Queued,
@@ -88,10 +113,21 @@ pub fn placements(job: &Job) -> [Option<(Table, u64)>; 3] {
     let by_state = match &state.claim {
         Some(claim) => Some((Table::Running, claim.holder)),
         None if job.is_child() && job.has_ended() => None,
+        None if lane_of(job).is_some() => Some((Table::Ranked, state.since)),
         None => Some((Table::of(state.parked()), state.since)),
     };
     let cancelling = job.is_cancelling().then_some((Table::Cancelling, state.claim_time));
     [by_state, cancelling, (state.alarm != 0).then_some((Table::Alarms, state.alarm))]
+}
+
+pub fn lane_prefix(group: &str, priority: i32) -> Vec<u8> {
+    [group.as_bytes(), &[SEPARATOR, (100 - priority) as u8]].concat()
+}
+
+/// Sorts a lane's jobs together, in order of due time.
+pub fn lane_member(job: &Job) -> Option<Vec<u8>> {
+    let (priority, due) = lane_of(job)?;
+    Some([&lane_prefix(job.group(), priority), &due.to_be_bytes()[..], job.id.key.as_bytes()].concat())
 }
 
 pub fn part_field(key: &str, part: Part) -> Vec<u8> {

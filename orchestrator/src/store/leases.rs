@@ -13,7 +13,7 @@ use super::{
     parse,
 };
 use crate::{
-    clock::{Micros, NEVER},
+    clock::{Micros, or_never},
     job::record::Worker,
     link::{Call, Durability, Script},
 };
@@ -64,7 +64,7 @@ impl Store {
         self.clock.observe(sent, now);
         Ok(Pulse {
             queues,
-            next_expiry: if expiry == 0 { NEVER } else { expiry },
+            next_expiry: or_never(expiry),
             over: over.into_iter().map(|(holder, generation)| Stream { holder, generation }).collect(),
             lost: lost.iter().filter_map(|record| Worker::decode(&**record).ok()).collect(),
         })

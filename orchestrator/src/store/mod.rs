@@ -3,6 +3,7 @@
 //! Every call waits for as long as Redis is away. A caller that cannot wait drops the future.
 
 mod commit;
+mod groups;
 mod hints;
 pub mod keys;
 mod leases;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 pub use commit::{Commit, Committed, Outlook, Verdict};
+pub use groups::{Line, Meta, Stamped};
 pub use hints::Hint;
 use keys::Keys;
 pub use leases::{Pulse, Stream};

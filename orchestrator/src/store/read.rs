@@ -132,7 +132,7 @@ pub(super) fn jobs(queue: &str, keys: Vec<Key>, specs: Value, states: Value) -> 
     })
 }
 
-fn strings(answer: Value) -> impl Iterator<Item = Option<Vec<u8>>> {
+pub(super) fn strings(answer: Value) -> impl Iterator<Item = Option<Vec<u8>>> {
     answer.into_sequence().unwrap_or_default().into_iter().map(|value| match value {
         Value::BulkString(bytes) => Some(bytes),
         _ => None,

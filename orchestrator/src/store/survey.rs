@@ -2,25 +2,27 @@
 
 use std::sync::LazyLock;
 
-use retake_proto::{JobState, QueueSettings};
+use retake_proto::JobState;
 use tokio::time::Instant;
 
 use super::{
-    Store,
-    keys::{SETTINGS_FIELD, Shared, Table},
-    parse, unstamp,
+    Meta, Store,
+    keys::{Shared, Table},
+    parse,
 };
 use crate::{
     clock::{Micros, NEVER},
-    job::record::Queue,
     link::{Durability, Script},
 };
 
 static SURVEY: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/survey.lua")));
 
-const SETS: [Table; 9] = [
+const SETS: [Table; 12] = [
     Table::Queued,
     Table::Running,
+    Table::Ranked,
+    Table::Turns,
+    Table::GroupTimers,
     Table::Cancelling,
     Table::Waiting,
     Table::Succeeded,
@@ -32,9 +34,7 @@ const SETS: [Table; 9] = [
 
 pub struct Survey {
     pub time: Micros,
-    pub settings: QueueSettings,
-    /// The settings' stamp, or 0 if none were ever stored.
-    pub revision: u64,
+    pub meta: Meta,
     /// Each worker that holds jobs, and how many.
     pub holders: Vec<(u64, usize)>,
     ready: u64,
@@ -45,7 +45,7 @@ impl Survey {
     pub fn count(&self, state: JobState) -> u64 {
         match state {
             JobState::Ready => self.ready,
-            JobState::Scheduled => self.size(Table::Queued) - self.ready,
+            JobState::Scheduled => self.size(Table::Queued) + self.size(Table::Ranked) - self.ready,
             JobState::Running => self.size(Table::Running) - self.size(Table::Cancelling),
             _ => self.size(Table::of(state)),
         }
@@ -69,11 +69,10 @@ impl Store {
         let keys: Vec<_> =
             [Table::Callers, Table::Meta].iter().chain(&SETS).map(|&it| self.keys.table(queue, it)).collect();
         let sent = Instant::now();
-        let answer = self.link.run(SURVEY.call(&keys).arg(SETTINGS_FIELD), Durability::Local).await;
-        let (time, record, ready, sets, holders): (_, Vec<u8>, _, _, _) = parse(answer);
+        let answer = self.link.run(&SURVEY.call(&keys), Durability::Local).await;
+        let (time, meta, ready, sets, holders) = parse(answer);
         self.clock.observe(sent, time);
-        let (revision, Queue { settings }) = unstamp(&record).unwrap_or_default();
-        Survey { time, settings: settings.unwrap_or_default(), revision, holders, ready, sets }
+        Survey { time, meta: Meta::decode(meta), holders, ready, sets }
     }
 
     /// Every queue's name, in order.

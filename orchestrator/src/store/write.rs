@@ -5,13 +5,13 @@ use prost::Message;
 use super::{
     Commit,
     commit::Verb,
-    keys::{self, SETTINGS_FIELD, Table},
+    keys::{self, Table},
 };
 use crate::{
     clock::Micros,
     job::{
         Job, Part, log,
-        record::{Blob, Letter, Queue},
+        record::{Blob, Letter},
     },
     rules::Effect,
 };
@@ -67,6 +67,11 @@ impl Commit {
                 self.section(Verb::Zadd, table).push_number(score).push(key.as_bytes());
             }
         }
+        let (left, joined) = (before.and_then(keys::lane_member), after.and_then(keys::lane_member));
+        if left != joined {
+            left.iter().for_each(|member| _ = self.section(Verb::Zrem, Table::Lanes).push(member));
+            joined.iter().for_each(|member| _ = self.section(Verb::Zadd, Table::Lanes).push(b"0").push(member));
+        }
     }
 
     fn apply(&mut self, job: &Job, effect: &Effect) {
@@ -108,14 +113,6 @@ impl Commit {
     pub fn forget(&mut self, letter: u64) {
         self.section(Verb::Hdel, Table::Letters).push_number(letter);
         self.section(Verb::Zrem, Table::Outbox).push_number(letter);
-    }
-
-    /// Replaces the queue's settings, which were read with the stamp `revision`.
-    pub fn configure(&mut self, revision: u64, queue: &Queue) {
-        let stamp = self.revision;
-        self.reconfigures = true;
-        self.guard(Table::Meta, SETTINGS_FIELD, revision);
-        self.section(Verb::Hset, Table::Meta).push(SETTINGS_FIELD).push_stamped(stamp, queue);
     }
 }
 

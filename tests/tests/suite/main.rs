@@ -9,6 +9,8 @@ mod client;
 mod dev;
 mod exec;
 mod playbook;
+mod queue_limits;
 mod retries;
 mod timeouts;
+mod turns;
 mod worker;

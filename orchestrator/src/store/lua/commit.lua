@@ -1,38 +1,47 @@
 -- Applies one batch of writes to one queue, all or nothing, then claims due jobs for workers.
 --
--- KEYS  1 callers, 2 queued, 3 running, 4 specs, 5 states, then those that the sections name.
--- ARGV  1 caller, 2 its sequence (16 digits), 3 '1' to answer only if this commit has already run,
---       4 hint channel, 5 hint header, 6 keys that the writes change, 7 revision, then sections:
+-- KEYS  1 callers, 2 queued, 3 running, 4 specs, 5 states, 6 turns, 7 group timers, then those that the sections name.
+-- ARGV  1 caller, 2 its sequence (16 digits), 3 mode: 'replay' only answers a commit that has already
+--       run, and 'insist' takes the floor on a conflict; 4 hint channel, 5 hint header, 6 keys that the writes change, 7 revision, then sections:
 --         'GUARD', key, n, n stamps in one string, n fields    each field must start with its stamp
 --         command, key, n, n arguments
 --         'CLAIM', most jobs, worker, what to append to each state before the time
--- Returns {now, 'conflict', fields}, {now, 'skipped'} or
---         {now, 'done', {ready jobs, next due time, its key}, claimed keys, their specs, their states}.
-local ABSENT, SEPARATOR = '\0\0\0\0\0\0\0\0', '\255'
+-- Returns {now, 'conflict', {{key, field}...}}, {now, 'wait'}, {now, 'skipped'} or
+--         {now, 'done', {ready jobs, next due time, its key, when groups need a look}, claimed keys, their specs, their states}.
+local ABSENT, SEPARATOR, FLOOR_TIME = '\0\0\0\0\0\0\0\0', '\255', 50000
 local call, sub, unpack, ARGV, KEYS = redis.call, string.sub, unpack, ARGV, KEYS
 local time = call('TIME')
 local now = time[1] * 1000000 + time[2]
 local caller, sequence, revision = ARGV[1], ARGV[2], ARGV[7]
 
-local function outlook()
+local function groups_due()
+  if call('EXISTS', KEYS[6], KEYS[7]) == 0 then
+    return 0
+  end
+  return call('EXISTS', KEYS[6]) == 1 and 1 or math.max(call('ZRANGE', KEYS[7], 0, 0, 'WITHSCORES')[2], 1)
+end
+
+local function outlook(groups)
   local head = call('ZRANGE', KEYS[2], 0, 0, 'WITHSCORES')
   local due = tonumber(head[2] or 0)
-  return { due > 0 and due <= now and call('ZCOUNT', KEYS[2], '-inf', now) or 0, due, head[1] or '' }
+  return { due > 0 and due <= now and call('ZCOUNT', KEYS[2], '-inf', now) or 0, due, head[1] or '', groups }
 end
 
 local function fetch(key, fields)
   return #fields > 0 and call('HMGET', key, unpack(fields)) or {}
 end
 
-local memo = call('HGET', KEYS[1], caller)
+local memo, floor = unpack(call('HMGET', KEYS[1], caller, 'floor'))
 local latest = memo and tonumber(sub(memo, 1, 16)) or 0
 if latest == tonumber(sequence) then
   -- The write gives WAIT something to wait for on this connection.
   call('HSET', KEYS[1], caller, memo)
   local keys = cmsgpack.unpack(sub(memo, 17))
-  return { now, 'done', outlook(), keys, fetch(KEYS[4], keys), fetch(KEYS[5], keys) }
-elseif latest > tonumber(sequence) or ARGV[3] == '1' then
+  return { now, 'done', outlook(groups_due()), keys, fetch(KEYS[4], keys), fetch(KEYS[5], keys) }
+elseif latest > tonumber(sequence) or ARGV[3] == 'replay' then
   return { now, 'skipped' }
+elseif floor and sub(floor, 17) ~= caller and tonumber(sub(floor, 1, 16)) > now then
+  return { now, 'wait' }
 end
 
 local at, conflicts = 8, {}
@@ -42,21 +51,27 @@ while ARGV[at] == 'GUARD' do
   for i = 1, count do
     local value = values[i]
     if (value and sub(value, 1, 8) or ABSENT) ~= sub(stamps, 8 * i - 7, 8 * i) then
-      conflicts[#conflicts + 1] = ARGV[at + 3 + i]
+      conflicts[#conflicts + 1] = { tonumber(ARGV[at + 1]), ARGV[at + 3 + i] }
     end
   end
   at = at + 4 + count
 end
 if #conflicts > 0 then
+  if ARGV[3] == 'insist' then
+    call('HSET', KEYS[1], 'floor', string.format('%016.0f', now + FLOOR_TIME) .. caller)
+  end
   return { now, 'conflict', conflicts }
+elseif floor then
+  call('HDEL', KEYS[1], 'floor')
 end
 
+local wrote = ARGV[at] and ARGV[at] ~= 'CLAIM'
 while ARGV[at] and ARGV[at] ~= 'CLAIM' do
   local last = at + 2 + ARGV[at + 2]
   call(ARGV[at], KEYS[tonumber(ARGV[at + 1])], unpack(ARGV, at + 3, last))
   at = last + 1
 end
-local wrote = at > 8
+local groups = groups_due()
 
 local claimants, wanted = {}, 0
 while ARGV[at] do
@@ -64,7 +79,9 @@ while ARGV[at] do
   claimants[#claimants + 1] = { most = most, worker = ARGV[at + 2], suffix = ARGV[at + 3] .. struct.pack('<I8', now) }
   wanted, at = wanted + most, at + 4
 end
-local keys = wanted > 0 and call('ZRANGE', KEYS[2], '-inf', now, 'BYSCORE', 'LIMIT', 0, wanted) or {}
+-- Where groups are in line, only the orchestrator can say whose turn it is.
+local may_claim = wanted > 0 and (groups == 0 or groups > now)
+local keys = may_claim and call('ZRANGE', KEYS[2], '-inf', now, 'BYSCORE', 'LIMIT', 0, wanted) or {}
 local states = fetch(KEYS[5], keys)
 if #keys > 0 then
   local records, members, turn = {}, {}, 0
@@ -81,10 +98,11 @@ if #keys > 0 then
   call('ZADD', KEYS[3], unpack(members))
 end
 
-local ahead = outlook()
+local ahead = outlook(groups)
+-- Also when nothing else is written: an answer may rest on an earlier write, which WAIT then covers.
+call('HSET', KEYS[1], caller, sequence .. cmsgpack.pack(keys))
 if wrote or #keys > 0 then
-  call('HSET', KEYS[1], caller, sequence .. cmsgpack.pack(keys))
   local changed = ARGV[6] .. table.concat(keys, SEPARATOR)
-  redis.pcall('PUBLISH', ARGV[4], struct.pack('<I8', ahead[2]) .. ARGV[5] .. changed .. SEPARATOR .. ahead[3])
+  redis.pcall('PUBLISH', ARGV[4], struct.pack('<I8I8', ahead[2], groups) .. ARGV[5] .. changed .. SEPARATOR .. ahead[3])
 end
 return { now, 'done', ahead, keys, fetch(KEYS[4], keys), states }

@@ -1,8 +1,7 @@
 -- Sums up one queue, and forgets orchestrators that have not written to it for ten minutes.
 --
--- KEYS  1 callers, 2 meta, 3 queued, 4 running, then other sorted sets.
--- ARGV  1 the field of meta that holds the settings.
--- Returns {now, settings, ready jobs, {{size, lowest score} for each of KEYS 3...}, {{worker, its jobs}...}}.
+-- KEYS  1 callers, 2 meta, 3 queued, 4 running, 5 ranked, then other sorted sets.
+-- Returns {now, meta, ready jobs, {{size, lowest score} for each of KEYS 3...}, {{worker, its jobs}...}}.
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
 
@@ -30,5 +29,5 @@ while rank < sets[2][1] do
   workers[#workers + 1], rank = { worker, held }, rank + held
 end
 
-local ready = sets[1][1] > 0 and redis.call('ZCOUNT', KEYS[3], '-inf', now) or 0
-return { now, redis.call('HGET', KEYS[2], ARGV[1]), ready, sets, workers }
+local ready = redis.call('ZCOUNT', KEYS[3], '-inf', now) + redis.call('ZCOUNT', KEYS[5], '-inf', now)
+return { now, redis.call('HGETALL', KEYS[2]), ready, sets, workers }

@@ -1,0 +1,147 @@
+//! `queue`.
+
+use clap::{Args, Subcommand};
+use retake_proto::{Breaker, Hold, JobState, Queue, QueueSettings, Rate, time};
+
+use crate::{
+    exit::Exit,
+    flags::ClientFlags,
+    show::{print_message, print_table, text},
+};
+
+#[derive(Subcommand)]
+pub enum Queues {
+    /// Show a queue's counts and settings, and what holds its jobs back
+    Get(Named),
+    /// Change the settings that are given, at once, and leave the others
+    Set {
+        #[command(flatten)]
+        queue: Named,
+        #[command(flatten)]
+        settings: SettingFlags,
+    },
+    /// Start no more jobs. Running ones go on, and submits are accepted
+    Pause(Named),
+    /// Start jobs again
+    Resume(Named),
+}
+
+#[derive(Args)]
+pub struct Named {
+    name: String,
+    #[command(flatten)]
+    client: ClientFlags,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = true)]
+pub struct SettingFlags {
+    /// The most jobs that run at once. 0: no limit
+    #[arg(long, env = "RETAKE_CONCURRENCY", value_name = "N")]
+    concurrency: Option<u32>,
+    /// The same, in each group
+    #[arg(long, env = "RETAKE_GROUP_CONCURRENCY", value_name = "N")]
+    group_concurrency: Option<u32>,
+    /// The most attempts that begin in any span, as in 100/1m. 0: no limit
+    #[arg(long, env = "RETAKE_RATE", value_name = "N/DURATION", value_parser = rate)]
+    rate: Option<Rate>,
+    /// The same, in each group
+    #[arg(long, env = "RETAKE_GROUP_RATE", value_name = "N/DURATION", value_parser = rate)]
+    group_rate: Option<Rate>,
+    /// Hold a group's jobs after this many transient failures in a row. 0: off
+    #[arg(long, env = "RETAKE_BREAKER", value_name = "N")]
+    breaker: Option<u32>,
+    /// How often one held job goes ahead as a probe [default: 10s]
+    #[arg(long, env = "RETAKE_PROBE_INTERVAL", value_name = "DURATION", requires = "breaker", value_parser = duration)]
+    probe_interval: Option<prost_types::Duration>,
+    /// How long succeeded and cancelled jobs are kept
+    #[arg(long, env = "RETAKE_RETENTION", value_name = "DURATION", value_parser = duration)]
+    retention: Option<prost_types::Duration>,
+    /// How long failed jobs are kept
+    #[arg(long, env = "RETAKE_FAILED_RETENTION", value_name = "DURATION", value_parser = duration)]
+    failed_retention: Option<prost_types::Duration>,
+}
+
+impl Queues {
+    pub async fn run(self) -> anyhow::Result<Exit> {
+        let paused = |paused| Some(QueueSettings { paused: Some(paused), ..QueueSettings::default() });
+        let (Named { name, client: flags }, change) = match self {
+            Self::Get(queue) => (queue, None),
+            Self::Set { queue, settings } => (queue, Some(settings.into())),
+            Self::Pause(queue) => (queue, paused(true)),
+            Self::Resume(queue) => (queue, paused(false)),
+        };
+        let client = flags.connect().await?;
+        let queue = match change {
+            Some(change) => client.update_queue(&name, change).await?,
+            None => client.queue(&name).await?,
+        };
+        if flags.json {
+            print_message("Queue", &queue)?;
+        } else {
+            print_table(
+                facts(&queue).filter(|(_, value)| !value.is_empty()).map(|(name, value)| [name.to_owned(), value]),
+            )?;
+        }
+        Ok(Exit::Success)
+    }
+}
+
+impl From<SettingFlags> for QueueSettings {
+    fn from(flags: SettingFlags) -> Self {
+        let SettingFlags { concurrency, group_concurrency, rate, group_rate, retention, failed_retention, .. } = flags;
+        let breaker = flags.breaker.map(|failures| Breaker { failures, probe_interval: flags.probe_interval });
+        Self { paused: None, concurrency, group_concurrency, rate, group_rate, breaker, retention, failed_retention }
+    }
+}
+
+fn facts(queue: &Queue) -> impl Iterator<Item = (&'static str, String)> {
+    let settings = queue.settings.unwrap_or_default();
+    let spelled = |duration| humantime::format_duration(time::clamped(duration)).to_string();
+    let limit =
+        |limit: Option<u32>| limit.filter(|&limit| limit > 0).map(|limit| limit.to_string()).unwrap_or_default();
+    let rate = |rate: Option<Rate>| {
+        rate.and_then(|rate| Some(format!("{}/{}", rate.starts, spelled(rate.per.filter(|_| rate.starts > 0)?))))
+            .unwrap_or_default()
+    };
+    let breaker = settings.breaker.filter(|breaker| breaker.failures > 0).map(|breaker| {
+        format!(
+            "after {} failures, a probe every {}",
+            breaker.failures,
+            breaker.probe_interval.map_or("10s".into(), spelled)
+        )
+    });
+    let counts = JobState::ALL.map(|state| format!("{} {state}", queue.counts.get(state.name()).unwrap_or(&0)));
+    let held = Hold::OF_GROUPS.map(|hold| (hold.name(), queue.held_groups.get(&hold.name()).copied().unwrap_or(0)));
+    let held: Vec<_> =
+        held.iter().filter(|(_, count)| *count > 0).map(|(name, count)| format!("{count} by {name}")).collect();
+    [
+        ("Queue", text::line(&queue.name)),
+        ("Jobs", counts.join(", ")),
+        ("Oldest ready", text::time(queue.oldest_ready_time)),
+        ("Held", queue.hold().explanation().to_owned()),
+        ("Held groups", held.join(", ").replace('_', " ")),
+        ("Concurrency", limit(settings.concurrency)),
+        ("Group concurrency", limit(settings.group_concurrency)),
+        ("Rate", rate(settings.rate)),
+        ("Group rate", rate(settings.group_rate)),
+        ("Breaker", breaker.unwrap_or_default()),
+        ("Retention", settings.retention.map(spelled).unwrap_or_default()),
+        ("Failed retention", settings.failed_retention.map_or("until deleted".into(), spelled)),
+    ]
+    .into_iter()
+}
+
+fn duration(text: &str) -> Result<prost_types::Duration, humantime::DurationError> {
+    humantime::parse_duration(text).map(time::to_proto)
+}
+
+/// `100/1m`, `100/m` or `0`.
+fn rate(text: &str) -> Result<Rate, String> {
+    let parse = || {
+        let (starts, per) = text.split_once('/')?;
+        let per = duration(per).or_else(|_| duration(&format!("1{}", per.trim()))).ok()?;
+        Some(Rate { starts: starts.trim().parse().ok()?, per: Some(per) })
+    };
+    parse().or((text == "0").then(Rate::default)).ok_or_else(|| "give starts and a span, as in 100/1m, or 0".to_owned())
+}
