@@ -1,7 +1,7 @@
 //! One `SubmitJobs` call: what fits in it, and sending it until every job has an answer.
 
 use prost::Message;
-use retake_proto::{JobSpec, SubmitJobsRequest, submit_jobs_response};
+use retake_proto::{JobSpec, SubmitJobsRequest, submit_jobs_response, traceparent};
 use tokio::time::Instant;
 use tonic::Status;
 
@@ -33,6 +33,10 @@ impl From<JobSpec> for Keyed {
         let generated = spec.key.is_empty();
         if generated {
             spec.key = random_key();
+        }
+        // Taken here, in the caller's task: a batch is sent from another, and holds the jobs of many.
+        if spec.traceparent.is_empty() {
+            spec.traceparent = traceparent::current().unwrap_or_default();
         }
         Self { spec, generated }
     }

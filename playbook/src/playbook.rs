@@ -83,6 +83,11 @@ pub struct Step {
 }
 
 impl Step {
+    /// Whether it holds other steps.
+    pub fn is_block(&self) -> bool {
+        !self.blocks.is_empty()
+    }
+
     /// The activity's name, as in `http`.
     pub fn activity(&self) -> &'static str {
         self.grammar().name

@@ -1,6 +1,6 @@
 use std::{env, str::FromStr, sync::Arc};
 
-use retake_proto::Invalid;
+use retake_proto::{Invalid, traceparent};
 use serde::de::IgnoredAny;
 use tokio::process::Command;
 
@@ -42,9 +42,9 @@ impl Exec {
             .env("RETAKE_JOB_ID", context.job_id())
             .env("RETAKE_JOB_ATTEMPT", context.attempt().to_string())
             .env("RETAKE_JOB_IDEMPOTENCY_KEY", context.idempotency_key());
-        match context.assignment().traceparent.as_str() {
-            "" => command.env_remove("TRACEPARENT"),
-            traceparent => command.env("TRACEPARENT", traceparent),
+        match traceparent::current() {
+            None => command.env_remove("TRACEPARENT"),
+            Some(traceparent) => command.env("TRACEPARENT", traceparent),
         };
         let output = process::run(command, context.input_json().as_bytes(), context.token(), |line| context.log(line));
         Ok(as_json(&output.await?.stdout))

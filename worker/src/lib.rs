@@ -24,6 +24,7 @@ mod failure;
 mod handlers;
 mod link;
 mod news;
+mod observed;
 #[cfg(feature = "playbook")]
 pub mod playbook;
 mod pool;

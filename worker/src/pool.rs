@@ -12,6 +12,7 @@ use crate::{
     Context, Failure,
     body::{Bodies, LARGEST_REPORT, saying},
     context::Audience,
+    observed::observed,
 };
 
 /// How long a stopped handler may carry on. The orchestrator moves on after 10 s.
@@ -114,7 +115,7 @@ impl Pool {
         self.free_slots -= 1;
         let (bodies, events) = (self.bodies.clone(), self.events.clone());
         let task = tokio::spawn(async move {
-            let report = bodies.run(&context).await;
+            let report = observed(context.assignment(), bodies.run(&context)).await;
             _ = events.send(Event::Ended(Report { token: context.assignment().token.clone(), ..report }));
         });
         Stage::Running(task.abort_handle())

@@ -8,4 +8,5 @@ pub mod queue;
 pub mod run;
 pub mod serve;
 pub mod submit;
+mod traced;
 pub mod worker;

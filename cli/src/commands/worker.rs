@@ -1,6 +1,7 @@
 use clap::Args;
 use retake_worker::Worker;
 
+use super::traced::traced;
 use crate::{
     exit::Exit,
     flags::{PoolFlags, ProcessFlags, ServerFlags},
@@ -19,7 +20,8 @@ pub struct Work {
 impl Work {
     pub async fn run(self) -> anyhow::Result<Exit> {
         let (first, others) = self.servers.servers()?;
-        self.pool.apply(others.into_iter().fold(Worker::new(first), Worker::or_server))?.run().await?;
+        let worker = self.pool.apply(others.into_iter().fold(Worker::new(first), Worker::or_server))?;
+        traced(worker.run()).await?;
         Ok(Exit::Success)
     }
 }

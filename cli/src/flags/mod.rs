@@ -1,6 +1,7 @@
 //! Flags that several commands share.
 
 mod job;
+mod log;
 mod pool;
 mod process;
 mod retry;

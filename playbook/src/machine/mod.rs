@@ -167,6 +167,16 @@ impl Machine {
         self.state.control.step().map(|step| &self.playbook.steps[step])
     }
 
+    /// The step that the next [`advance`](Self::advance) begins.
+    pub fn entering(&self) -> Option<&Step> {
+        self.step().filter(|_| matches!(self.state.control, Control::Enter(_)))
+    }
+
+    /// The error that is on its way out of a step.
+    pub fn raised(&self) -> Option<&Fault> {
+        if let Control::Raise(_, fault) = &self.state.control { Some(fault) } else { None }
+    }
+
     /// Ends a step: its output is assigned and the next one follows, or its error is raised.
     fn settle(&mut self, index: StepIndex, result: Result<Value, Fault>) {
         let step = &self.playbook.steps[index];

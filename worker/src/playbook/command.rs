@@ -3,7 +3,7 @@
 use std::{path::PathBuf, str::FromStr};
 
 use retake_playbook::{Command, Secrets, Value};
-use retake_proto::{Invalid, Outcome};
+use retake_proto::{Invalid, Outcome, traceparent};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Failure, process};
@@ -42,7 +42,11 @@ pub(super) async fn run(
     }
 
     let mut command = tokio::process::Command::new(&program.path);
-    command.args(arguments).env_clear().envs(request.env.iter().cloned());
+    command
+        .args(arguments)
+        .env_clear()
+        .envs(traceparent::current().map(|context| ("TRACEPARENT", context)))
+        .envs(request.env.iter().cloned());
     // Only the end of a long stderr is kept, in the result and in an error's message.
     match process::run(command, request.stdin.as_bytes(), stop, |_| {}).await {
         Ok(output) => Ok(Value::from_iter([

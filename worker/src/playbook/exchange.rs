@@ -102,6 +102,9 @@ fn request(client: &Client, http: &Http) -> Result<Request, String> {
             request.headers_mut().append(key, value);
         }
     }
+    if let Some(context) = retake_proto::traceparent::current().and_then(|text| text.try_into().ok()) {
+        request.headers_mut().entry("traceparent").or_insert(context);
+    }
     let (content_type, body) = match &http.body {
         Some(Body::Text(text)) => ("text/plain; charset=utf-8", text.clone()),
         Some(Body::Json(json)) => ("application/json", json.clone()),

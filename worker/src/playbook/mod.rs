@@ -16,13 +16,14 @@ mod command;
 mod exchange;
 mod network;
 mod response;
+mod steps;
 
 use std::{
     borrow::Cow,
     env,
     pin::pin,
     sync::Arc,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use cache::Cache;
@@ -30,9 +31,11 @@ pub use command::Program;
 use exchange::Web;
 use futures_util::{FutureExt, future::BoxFuture};
 pub use network::Network;
+use opentelemetry::context::FutureExt as _;
 use retake_client::{Client, Server};
 use retake_playbook::{Action, Effect, Fault, LocalCall, Machine, Secrets, Value, source_of};
 use retake_proto::{Assignment, ChildResult, JobState, Outcome, Report, error_type, report};
+use steps::StepSpans;
 use tokio_util::sync::CancellationToken;
 
 use crate::{Context, Failure, Handlers, Playbooks, body::saying};
@@ -92,10 +95,15 @@ impl Runner {
 
         let began = Instant::now();
         let (mut turn_began, mut is_tied) = (began, false);
+        let mut spans = StepSpans::new();
         loop {
             // Stopping with its place saved lets a worker that shuts down hand the playbook to another.
             let must_leave = context.token().is_cancelled() || (!is_tied && turn_began - began > STINT);
-            match must_leave.then(|| machine.pause()).flatten().unwrap_or_else(|| machine.advance(SystemTime::now())) {
+            if let Some(Action::Report(report)) = must_leave.then(|| machine.pause()).flatten() {
+                return Ok(*report);
+            }
+            let (action, span) = spans.advance(&mut machine);
+            match action {
                 Action::Continue => {}
                 Action::Log(line) => context.log(line),
                 Action::Report(report) => return Ok(*report),
@@ -103,14 +111,17 @@ impl Runner {
                     is_tied = true;
                     context.step(machine.step().map_or("", |step| &step.id));
                     context.until_stopped(context.checkpoint_bytes(machine.checkpoint())).await??;
-                    machine.complete(match self.perform(effect, context, handlers).await {
-                        Ok(result) => Ok(result),
-                        Err(failure) if failure.outcome() == Outcome::Cancelled => return Err(failure),
-                        Err(_) if context.token().is_cancelled() => return Err(Failure::stopped()),
-                        Err(failure) => Err(Fault::from(failure.into_error())),
-                    });
+                    machine.complete(
+                        match self.perform(effect, context, handlers).with_context(span.context()).await {
+                            Ok(result) => Ok(result),
+                            Err(failure) if failure.outcome() == Outcome::Cancelled => return Err(failure),
+                            Err(_) if context.token().is_cancelled() => return Err(Failure::stopped()),
+                            Err(failure) => Err(Fault::from(failure.into_error())),
+                        },
+                    );
                 }
             }
+            span.end(&machine);
             if turn_began.elapsed() > TURN {
                 tokio::task::yield_now().await;
                 turn_began = Instant::now();

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::redis::PrivateRedis;
 use super::serve::{ListenFlag, announce};
+use super::traced::traced;
 use crate::{
     exit::Exit,
     flags::{AccessFlags, PoolFlags, ProcessFlags},
@@ -62,7 +63,7 @@ impl Dev {
         // Each part outlives the one that needs it: first the worker ends, then the orchestrator, then Redis.
         let drained = CancellationToken::new();
         let working = async {
-            worker.run_until(signals.next()).await?;
+            traced(worker.run_until(signals.next())).await?;
             drained.cancel();
             Ok(())
         };
