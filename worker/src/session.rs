@@ -21,8 +21,6 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 /// After the grace: how long handlers get to obey their token, and then how long their reports get to arrive.
 const WIND_DOWN: Duration = Duration::from_secs(3);
 const LAST_WORDS: Duration = Duration::from_secs(1);
-/// The orchestrator acts on a hello after it has answered it, and only while the stream is open.
-const FAREWELL: Duration = Duration::from_millis(500);
 /// Trying again would get the same answer.
 const FATAL: [Code; 3] = [Code::Unauthenticated, Code::PermissionDenied, Code::InvalidArgument];
 
@@ -162,14 +160,7 @@ impl Session {
     /// An assignment may still be on its way here. A last hello that holds nothing gives it back at no cost.
     async fn take_leave(mut self) {
         let endpoint = self.endpoint().clone();
-        let last = Link::open(&endpoint, self.next_hello(), 0);
-        // Until the old stream has ended, what was sent on it counts as held.
-        drop(self.link.requests);
-        _ = timeout(FAREWELL, self.link.responses.count()).await;
-        let Link { requests, mut responses, .. } = last;
-        if let Ok(Some(Ok(_))) = timeout(LAST_WORDS, responses.next()).await {
-            _ = timeout(FAREWELL, responses.count()).await;
-        }
-        drop(requests);
+        self.link = Link::open(&endpoint, self.next_hello(), 0);
+        _ = timeout(LAST_WORDS, self.link.responses.next()).await;
     }
 }

@@ -8,6 +8,7 @@ use retake_proto::{Receipt, Stop, StopReason};
 use super::Share;
 use crate::{
     job::{Job, JobId, Key, Token, record::Why},
+    store::Stream,
     workers::{Mail, Worker},
 };
 
@@ -37,12 +38,14 @@ impl Holdings {
         self.held.contains_key(key)
     }
 
-    pub fn holds_lease(&self, key: &Key, lease: u64) -> bool {
-        self.held.get(key).is_some_and(|holding| holding.lease == lease)
+    pub fn is_held_on(&self, stream: Stream, key: &Key, lease: u64) -> bool {
+        self.held.get(key).is_some_and(|holding| holding.lease == lease && holding.worker.stream == stream)
     }
 
-    pub fn count(&self, holder: u64) -> usize {
-        self.held.values().filter(|holding| holding.worker.stream.holder == holder).count()
+    pub fn counts(&self) -> HashMap<Stream, usize> {
+        let mut counts = HashMap::default();
+        self.held.values().for_each(|holding| *counts.entry(holding.worker.stream).or_default() += 1);
+        counts
     }
 
     /// Forgets the jobs of workers that have left, and lists the rest.
@@ -68,8 +71,8 @@ impl Holdings {
 
     /// The worker has let go of the job, so it needs no stop.
     pub fn let_go(&mut self, key: &Key, lease: u64) {
-        if self.holds_lease(key, lease) {
-            self.held.remove(key);
+        if let Some((key, holding)) = self.held.remove_entry(key).filter(|(_, holding)| holding.lease != lease) {
+            self.held.insert(key, holding);
         }
     }
 

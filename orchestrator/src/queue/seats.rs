@@ -34,6 +34,8 @@ pub struct Reservation {
 
 impl Seats {
     pub fn add(&mut self, worker: Arc<Worker>) {
+        let earlier = self.0.iter().map(|seat| &seat.worker).filter(|it| it.stream.holder == worker.stream.holder);
+        earlier.filter(|it| it.stream.generation < worker.stream.generation).for_each(|it| it.stop_accepting());
         self.0.push_back(Seat { worker, credit: 0, in_line: false });
     }
 
@@ -43,9 +45,9 @@ impl Seats {
         }
     }
 
-    /// The worker's latest stream, if it is to this orchestrator.
+    /// The worker's latest stream to this orchestrator. One that has ended counts until it is pruned.
     pub fn worker(&self, holder: u64) -> Option<&Arc<Worker>> {
-        let streams = self.0.iter().map(|seat| &seat.worker).filter(|it| it.stream.holder == holder && !it.is_gone());
+        let streams = self.0.iter().map(|seat| &seat.worker).filter(|it| it.stream.holder == holder);
         streams.max_by_key(|worker| worker.stream.generation)
     }
 

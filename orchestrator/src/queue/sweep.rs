@@ -6,10 +6,14 @@ use retake_proto::{JobState, QueueSettings};
 use super::{Message, Reply, Request, Runner};
 use crate::{
     clock::{Micros, NEVER, SECOND, duration_micros},
-    job::{Job, Token, record::Letter},
+    job::{
+        Job, Token,
+        record::{Claim, Letter},
+    },
     outbox,
     rules::{Event, Report},
     store::{Range, Survey, keys::Table},
+    workers::Worker,
 };
 
 pub const DEFAULT_RETENTION: Micros = 24 * 3600 * SECOND;
@@ -107,13 +111,18 @@ impl Runner {
         // Spread out, so that a thousand queues do not all ask at once.
         self.schedule.audit = survey.time + rand::random_range(interval * 3 / 4..interval);
 
+        self.recover_from_lost_workers(survey).await;
+        let counts = self.holdings.counts();
+        for &(holder, stored) in &survey.holders {
+            if let Some(worker) =
+                self.seats.worker(holder).filter(|it| counts.get(&it.stream) != Some(&stored)).cloned()
+            {
+                self.reconcile(&worker).await;
+            }
+        }
         self.seats.prune();
         // The commit's guards show whether another orchestrator has changed one of these unheard.
         self.chores.extend(self.holdings.prune().map(|key| Request::new(key.clone(), Event::Tick, Reply::Nobody)));
-        self.recover_from_lost_workers(survey).await;
-        for &(holder, count) in &survey.holders {
-            self.reconcile(holder, count).await;
-        }
         if self.limits.restrict() || survey.size(Table::Ranked) > 0 {
             self.next_round = 0;
         }
@@ -140,17 +149,17 @@ impl Runner {
     }
 
     /// Frees the jobs that Redis has down for a worker of ours, but that the worker does not hold.
-    async fn reconcile(&mut self, holder: u64, count: usize) {
-        let Some(worker) = self.seats.worker(holder).filter(|_| self.holdings.count(holder) != count).cloned() else {
-            return;
-        };
-        for job in self.jobs_of(holder).await {
-            let Some(claim) = job.state.claim.as_ref().filter(|it| it.generation <= worker.stream.generation) else {
-                continue;
-            };
-            if !self.holdings.holds_lease(&job.id.key, claim.lease) {
-                let never_arrived = claim.generation < worker.stream.generation
-                    && !worker.held_at_hello.contains(&Token::text(claim.lease, &job.id));
+    async fn reconcile(&mut self, worker: &Worker) {
+        let stream = worker.stream;
+        for job in self.jobs_of(stream.holder).await {
+            let Some(Claim { lease, generation, .. }) = job.state.claim else { continue };
+            let never_arrived =
+                generation < stream.generation && !worker.held_at_hello.contains(&Token::text(lease, &job.id));
+            // Only a Redis that has gone back in time shows a claim that a live stream knows nothing of.
+            let is_unknown = generation <= stream.generation
+                && worker.is_accepting()
+                && !self.holdings.is_held_on(stream, &job.id.key, lease);
+            if never_arrived || is_unknown {
                 self.chores
                     .extend(Request::report_for(&job, if never_arrived { Report::Release } else { Report::Lost }));
             }

@@ -51,7 +51,7 @@ impl Session {
             };
         }
         // The worker has said all it will, but may still want its receipts.
-        self.worker.draining.store(true, Relaxed);
+        self.worker.stop_accepting();
         _ = timeout(self.replica.settings.lease, budget.acquire_many(BUDGET)).await;
         Ending::Broken
     }

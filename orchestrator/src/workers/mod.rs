@@ -64,6 +64,10 @@ impl Worker {
         !self.is_gone() && !self.draining.load(Relaxed)
     }
 
+    pub fn stop_accepting(&self) {
+        self.draining.store(true, Relaxed);
+    }
+
     pub fn give_slots(&self, count: u32) {
         if count > 0 {
             self.slots.give(count, |queue, granted| queue.send(Message::Slots(self.stream, granted)));
