@@ -51,6 +51,8 @@ pub struct Knobs {
     threads: NonZeroUsize,
     #[arg(long, env = "BENCH_SERVER_THREADS", default_value = "1")]
     server_threads: NonZeroUsize,
+    #[arg(long, env = "BENCH_GROUPS", default_value = "10000")]
+    groups: NonZeroUsize,
     #[arg(long, env = "BENCH_LOG_LEVEL", default_value = "error")]
     log_level: String,
 }

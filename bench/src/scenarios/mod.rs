@@ -1,6 +1,7 @@
 mod cancel;
 mod crash;
 mod drain;
+mod groups;
 mod latency;
 mod playbook;
 mod retry_storm;
@@ -27,6 +28,7 @@ pub enum Scenario {
     Timer,
     Cancel,
     Crash,
+    Groups,
     PlaybookDrain,
     PlaybookLoop,
     PlaybookRetryLoop,
@@ -37,6 +39,7 @@ impl Scenario {
         match self {
             Self::SubmitBulk | Self::SubmitSingle | Self::Drain | Self::Memory | Self::PlaybookDrain => 100_000,
             Self::PlaybookLoop | Self::PlaybookRetryLoop => 10_000,
+            Self::Groups => 100_000,
             Self::RetryStorm => 20_000,
             Self::Timer => 2_000,
             Self::Latency | Self::Cancel => 500,
@@ -55,6 +58,7 @@ impl Scenario {
             Self::Timer => timer::run(rig).await,
             Self::Cancel => cancel::run(rig).await,
             Self::Crash => crash::run(rig).await,
+            Self::Groups => groups::run(rig).await,
             Self::PlaybookDrain => playbook::drain(rig).await,
             Self::PlaybookLoop => playbook::plain_loop(rig).await,
             Self::PlaybookRetryLoop => playbook::retry_loop(rig).await,
