@@ -8,7 +8,7 @@ mod show;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{completions, dev, inspect, list, operate, playbook, queue, run, serve, submit, worker};
+use commands::{completions, dev, inspect, list, operate, playbook, queue, run, schedule, serve, submit, worker};
 use exit::Exit;
 
 #[global_allocator]
@@ -56,6 +56,9 @@ enum Command {
     /// Store, show, list and delete playbooks
     #[command(subcommand)]
     Playbook(playbook::Stored),
+    /// Start a job at each tick of a cron expression
+    #[command(subcommand)]
+    Schedule(schedule::Schedules),
     /// Find the mistakes in playbook files, without a server
     Check(playbook::Check),
     /// Print a script that completes commands and flags in a shell
@@ -79,6 +82,7 @@ fn main() -> ExitCode {
         Command::Delete(command) => briefly(command.run()),
         Command::Queue(command) => briefly(command.run()),
         Command::Playbook(command) => briefly(command.run()),
+        Command::Schedule(command) => briefly(command.run()),
         Command::Check(command) => command.run(),
         Command::Completions(command) => command.run(),
     };

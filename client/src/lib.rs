@@ -22,6 +22,7 @@ mod operate;
 mod playbooks;
 mod resend;
 mod retry;
+mod schedules;
 mod server;
 mod watch;
 
@@ -29,7 +30,7 @@ pub use batch::Submitted;
 pub use client::Client;
 pub use error::{Error, Result, root_cause};
 pub use new_job::NewJob;
-pub use retake_proto::{self as proto, Job, JobFilter, JobState, Queue, QueueSettings};
+pub use retake_proto::{self as proto, Job, JobFilter, JobState, Queue, QueueSettings, Schedule, ScheduleSpec};
 pub use retry::Retry;
 pub use server::{Channel, Endpoint, Server};
 pub use tonic::Code;

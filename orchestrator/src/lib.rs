@@ -14,6 +14,7 @@ mod outbox;
 mod queue;
 mod replica;
 mod rules;
+mod schedules;
 mod server;
 mod settings;
 mod store;

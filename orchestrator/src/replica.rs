@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use parking_lot::RwLock;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::Status;
 
@@ -34,6 +34,7 @@ pub struct Replica {
     pub closing: CancellationToken,
     /// Fires once nothing asks the runners for more.
     pub halt: CancellationToken,
+    pub schedules_changed: Notify,
     pub sessions: TaskTracker,
     pub deliveries: TaskTracker,
     pub runners: TaskTracker,
@@ -51,6 +52,7 @@ impl Replica {
             ready: watch::Sender::new(true),
             closing: CancellationToken::new(),
             halt: CancellationToken::new(),
+            schedules_changed: Notify::new(),
             sessions: TaskTracker::new(),
             deliveries: TaskTracker::new(),
             runners: TaskTracker::new(),

@@ -1,4 +1,8 @@
-use std::{mem, sync::Arc, time::Duration};
+use std::{
+    mem,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use parking_lot::{Mutex, MutexGuard};
 use retake_proto::{Assignment, Error, json, limits};
@@ -44,6 +48,7 @@ impl Context {
             attempt: outer.attempt,
             last_error: outer.last_error.clone(),
             traceparent: outer.traceparent.clone(),
+            scheduled_time: outer.scheduled_time,
             ..Assignment::default()
         };
         Self::new(assignment, self.token().child_token(), Audience::Caller(self.clone()))
@@ -76,6 +81,11 @@ impl Context {
     /// The same in every attempt of this job. Pass it to other services to make a side effect safe to repeat.
     pub fn idempotency_key(&self) -> &str {
         &self.assignment().idempotency_key
+    }
+
+    /// The tick that a schedule started this job, or an ancestor of it, for.
+    pub fn scheduled_time(&self) -> Option<SystemTime> {
+        self.assignment().scheduled_time?.try_into().ok()
     }
 
     /// Fires when the job is cancelled, times out or has moved to another worker, and when the worker's

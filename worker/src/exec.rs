@@ -46,6 +46,7 @@ impl Exec {
             None => command.env_remove("TRACEPARENT"),
             Some(traceparent) => command.env("TRACEPARENT", traceparent),
         };
+        command.envs(context.assignment().scheduled_time.map(|time| ("RETAKE_JOB_SCHEDULED_TIME", time.to_string())));
         let output = process::run(command, context.input_json().as_bytes(), context.token(), |line| context.log(line));
         Ok(as_json(&output.await?.stdout))
     }

@@ -6,6 +6,7 @@ pub mod operate;
 pub mod playbook;
 pub mod queue;
 pub mod run;
+pub mod schedule;
 pub mod serve;
 pub mod submit;
 mod traced;

@@ -49,6 +49,7 @@ fn fields(job: &Job) -> Vec<(&'static str, String)> {
         ("Labels", labels.join("\n")),
         ("Parent", job.parent_id.clone()),
         ("Trace", if job.trace_url.is_empty() { &job.trace_id } else { &job.trace_url }.clone()),
+        ("Scheduled for", text::time(job.scheduled_time)),
         ("Created", text::time(job.create_time)),
         ("Due", text::time(job.due_time)),
         ("Ended", text::time(job.end_time)),

@@ -61,6 +61,7 @@ fn scopes_for(path: &str) -> Option<&'static [Scope]> {
         | "PlaybookService/GetPlaybook"
         | "PlaybookService/ListPlaybooks" => &[Read],
         "/metrics" => &[Read],
+        "ScheduleService/GetSchedule" | "ScheduleService/ListSchedules" => &[Read],
         "WorkerService/Work" => &[Work],
         _ => &[],
     })

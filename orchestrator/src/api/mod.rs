@@ -4,12 +4,14 @@ mod jobs;
 mod list;
 mod playbooks;
 mod queues;
+mod schedules;
 mod submit;
 mod view;
 mod watch;
 
 use std::sync::Arc;
 
+pub use submit::new_job;
 use tokio::sync::Semaphore;
 use tonic::{Code, Response, Status};
 

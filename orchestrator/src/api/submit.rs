@@ -81,7 +81,7 @@ pub(super) fn with_trace_context<T>(
     request
 }
 
-fn new_job(admitted: Admitted, create_time: Micros) -> NewJob {
+pub fn new_job(admitted: Admitted, create_time: Micros) -> NewJob {
     let Admitted { queue, key, mut spec, input, playbook } = admitted;
     let key = if key.is_empty() { Alphanumeric.sample_string(&mut rand::rng(), 16) } else { key };
     spec.create_time = create_time;

@@ -74,6 +74,7 @@ fn summary(job: &Job, now: Micros) -> proto::Job {
         due_time: (phase == JobState::Scheduled).then(|| timestamp(state.since)),
         end_time: phase.has_ended().then(|| timestamp(state.since)),
         parent_id: job.spec.parent.as_ref().map(|parent| parent.id.clone()).unwrap_or_default(),
+        scheduled_time: job.scheduled_time(),
         progress: state.progress,
         step: state.step.clone(),
         trace_id: job.trace_id().map(|id| id.to_string()).unwrap_or_default(),

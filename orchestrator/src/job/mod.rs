@@ -17,7 +17,7 @@ pub use id::{JobId, Key, Token};
 use record::{Blob, Child, Spec, Standing, State, Why};
 use retake_proto::{Error, JobSpec, JobState, job_spec::Start, policy::Policy};
 
-use crate::clock::{Micros, duration_micros, timestamp_micros};
+use crate::clock::{Micros, duration_micros, timestamp, timestamp_micros};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
@@ -123,6 +123,10 @@ impl Job {
     /// The same in every attempt, and no other job's.
     pub fn unique_name(&self) -> String {
         id::hex(self.nonce).chain(id::hex(self.spec.create_time)).collect()
+    }
+
+    pub fn scheduled_time(&self) -> Option<prost_types::Timestamp> {
+        (self.spec.scheduled_time != 0).then(|| timestamp(self.spec.scheduled_time))
     }
 
     pub fn is_playbook(&self) -> bool {

@@ -54,7 +54,10 @@ impl Runner {
                     self.adopt_settings(&replica.store.meta(&self.name).await.settings);
                     reservations.retain(|_| !self.limits.restrict());
                 }
-                Verdict::Conflict(jobs) => batch.withdraw(&jobs),
+                Verdict::Conflict(keys) => {
+                    batch.withdraw(&keys);
+                    batch.refuse_void_tickets(&keys).into_iter().for_each(|it| self.reply(it, Err(Refusal::Stale)));
+                }
                 Verdict::Full => batch.refuse_new_jobs().into_iter().for_each(|it| self.reply(it, Err(Refusal::Full))),
             }
         };

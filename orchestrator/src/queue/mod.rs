@@ -12,6 +12,7 @@ mod request;
 mod round;
 mod seats;
 mod sweep;
+mod tickets;
 
 use std::{
     collections::VecDeque,

@@ -88,6 +88,7 @@ impl Transition {
         };
         spec.parent = Some(Box::new(Parent { id, root_id, depth, refusal }));
         spec.create_time = self.now;
+        spec.scheduled_time = self.job.spec.scheduled_time;
         spec.trace = self.job.trace_for_child(self.now).or(spec.trace.take());
         if !self.job.group().is_empty() || self.job.priority() != 0 {
             let options = spec.options.get_or_insert_default();

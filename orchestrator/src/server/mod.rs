@@ -16,7 +16,7 @@ use tokio_util::{
 };
 use tonic::transport::{Server, server::TcpIncoming};
 
-use crate::{Settings, access::Tokens, observe::Telemetry, replica::Replica, store::Store, upkeep};
+use crate::{Settings, access::Tokens, observe::Telemetry, replica::Replica, schedules, store::Store, upkeep};
 
 /// For calls in progress to end, and then for their writes to reach Redis. Both fit in 10 s.
 const DRAIN_TIME: Duration = Duration::from_secs(3);
@@ -57,6 +57,7 @@ impl Orchestrator {
             .http2_keepalive_interval(Some(Duration::from_secs(30)))
             .add_routes(routes::all(&replica, tokens)?);
         let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+        tokio::spawn(replica.closing.clone().run_until_cancelled_owned(schedules::run(replica.clone())));
         let closing = replica.closing.cancelled();
         let serving = async {
             match tls {

@@ -11,7 +11,8 @@ use axum::{
 };
 use retake_proto::{
     job_service_server::JobServiceServer, limits, playbook_service_server::PlaybookServiceServer,
-    queue_service_server::QueueServiceServer, worker_service_server::WorkerServiceServer,
+    queue_service_server::QueueServiceServer, schedule_service_server::ScheduleServiceServer,
+    worker_service_server::WorkerServiceServer,
 };
 use tonic::{Status, service::Routes};
 use tonic_health::{ServingStatus, server::HealthReporter};
@@ -33,6 +34,7 @@ pub fn all(replica: &Arc<Replica>, tokens: Tokens) -> anyhow::Result<Routes> {
     let metrics = observe::metrics_route(replica, &api);
     let calls = Routes::new(JobServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST))
         .add_service(PlaybookServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST))
+        .add_service(ScheduleServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST))
         .add_service(QueueServiceServer::new(api))
         .into_axum_router()
         .layer(from_fn_with_state(intake::budget(), intake::meter));

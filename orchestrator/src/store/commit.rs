@@ -173,8 +173,9 @@ impl Store {
                 "wait" => sleep(Duration::from_millis(1)).await,
                 "conflict" => {
                     let conflicts: Vec<Value> = next().into_sequence().unwrap_or_default();
-                    let is_job =
-                        |&(table, _): &(usize, String)| matches!(tables[table - 1], Table::Specs | Table::States);
+                    let is_job = |&(table, _): &(usize, String)| {
+                        matches!(tables[table - 1], Table::Specs | Table::States | Table::Tickets)
+                    };
                     return Verdict::Conflict(
                         conflicts.into_iter().map(parse).filter(is_job).map(|(_, key)| key.into()).collect(),
                     );

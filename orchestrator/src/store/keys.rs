@@ -56,6 +56,8 @@ pub enum Table {
     /// Hash: orchestrator → its latest commit, which makes a commit safe to send twice. Under
     /// `floor`, the one that has the queue to itself for a moment, having lost too many races.
     Callers,
+    /// Hash: ticket → whether it is used, while a schedule starts a job here.
+    Tickets,
 }
 
 pub mod meta {
@@ -90,6 +92,7 @@ impl Table {
             Self::Letters => "letters",
             Self::Meta => "meta",
             Self::Callers => "callers",
+            Self::Tickets => "tickets",
         }
     }
 
@@ -166,6 +169,14 @@ pub enum Shared {
     PlaybookVersions,
     /// Hash: `<name>:<version>` → text.
     PlaybookTexts,
+    /// Hash: schedule name → stamped `Schedule`.
+    Schedules,
+    /// Hash: schedule name → its `JobSpec`.
+    ScheduleJobs,
+    /// Sorted set: schedule names, all with the score 0.
+    ScheduleNames,
+    /// Sorted set: schedule name by when it next has something to do.
+    ScheduleWakes,
 }
 
 pub struct Keys {
@@ -191,6 +202,10 @@ impl Keys {
             Shared::Workers => "workers",
             Shared::PlaybookVersions => "playbook-versions",
             Shared::PlaybookTexts => "playbook-texts",
+            Shared::Schedules => "schedules",
+            Shared::ScheduleJobs => "schedule-jobs",
+            Shared::ScheduleNames => "schedule-names",
+            Shared::ScheduleWakes => "schedule-wakes",
         };
         format!("{}:{{shared}}:{name}", self.prefix)
     }

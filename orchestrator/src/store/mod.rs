@@ -9,7 +9,9 @@ pub mod keys;
 mod leases;
 mod playbooks;
 mod read;
+mod schedules;
 mod survey;
+mod tickets;
 mod write;
 
 use std::sync::Arc;
@@ -23,6 +25,7 @@ pub use leases::{Pulse, Stream};
 use prost::Message;
 pub use read::Range;
 use redis::{Cmd, FromRedisValue, Value};
+pub use schedules::StoredSchedule;
 pub use survey::Survey;
 
 use crate::{

@@ -36,6 +36,9 @@ impl Commit {
             (_, Some(job)) => {
                 if before.is_none() {
                     self.needs_room |= !job.is_child();
+                    if job.spec.ticket != 0 {
+                        self.use_ticket(job.spec.ticket);
+                    }
                     self.section(Verb::Hset, Table::Specs).push(key.as_bytes()).push_stamped(job.nonce, &*job.spec);
                 }
                 if job.revision == self.revision {

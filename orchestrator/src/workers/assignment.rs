@@ -30,6 +30,7 @@ pub fn outline(job: &Job) -> Assignment {
         idempotency_key: chosen_key.cloned().unwrap_or_else(|| job.unique_name()),
         root_id: job.spec.parent.as_ref().map(|parent| parent.root_id.clone()).unwrap_or_default(),
         traceparent: job.traceparent().unwrap_or_default(),
+        scheduled_time: job.scheduled_time(),
         ..Assignment::default()
     };
     blobs(job).for_each(|(part, blob)| fill(&mut assignment, part, blob.inline.clone()));

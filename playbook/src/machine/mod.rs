@@ -36,6 +36,8 @@ pub struct Machine {
     playbook: Arc<Playbook>,
     secrets: Arc<Secrets>,
     root_id: String,
+    /// RFC 3339 text, or null.
+    scheduled_time: Value,
     /// What every `step.key` of the tree derives from.
     key: String,
     attempt: u32,
@@ -76,6 +78,7 @@ impl Machine {
             playbook,
             secrets,
             root_id: if assignment.root_id.is_empty() { &assignment.job_id } else { &assignment.root_id }.clone(),
+            scheduled_time: assignment.scheduled_time.map(|time| time.to_string().into()).unwrap_or_default(),
             key: assignment.idempotency_key.clone(),
             attempt: part.as_ref().and_then(Part::attempt).unwrap_or(assignment.attempt),
             part,

@@ -95,7 +95,10 @@ impl StepScope<'_> {
 impl Scope for StepScope<'_> {
     fn variable(&self, name: &str) -> Option<Value> {
         match name {
-            "job" => Some(Value::from_iter([("id", self.machine.root_id.as_str().into())])),
+            "job" => Some(Value::from_iter([
+                ("id", self.machine.root_id.as_str().into()),
+                ("scheduled_time", self.machine.scheduled_time.clone()),
+            ])),
             "step" => Some(Value::from_iter([("key", self.key().into())])),
             "attempt" => Some(i64::from(self.machine.attempt).into()),
             // The parser lets only `http` and `command` name them.

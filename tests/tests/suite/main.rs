@@ -11,6 +11,7 @@ mod exec;
 mod playbook;
 mod queue_limits;
 mod retries;
+mod schedules;
 mod timeouts;
 mod turns;
 mod worker;

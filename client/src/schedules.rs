@@ -1,0 +1,65 @@
+//! Schedules.
+
+use retake_proto::{
+    DeleteScheduleRequest, GetScheduleRequest, ListSchedulesRequest, PauseScheduleRequest, PutScheduleRequest,
+    ResumeScheduleRequest, Schedule, ScheduleSpec, schedule_service_client::ScheduleServiceClient,
+};
+use tonic::Code;
+
+use crate::{Channel, Client, Result, error::required};
+
+impl Client {
+    /// Creates the schedule, or replaces its spec. The same spec again changes nothing.
+    pub async fn put_schedule(&self, name: &str, spec: ScheduleSpec) -> Result<Schedule> {
+        let request = PutScheduleRequest { name: name.into(), spec: Some(spec) };
+        let call = || async { self.schedule_service().put_schedule(request.clone()).await };
+        required(self.caller.call(call).await?.schedule)
+    }
+
+    pub async fn schedule(&self, name: &str) -> Result<Schedule> {
+        let call = || async { self.schedule_service().get_schedule(GetScheduleRequest { name: name.into() }).await };
+        required(self.caller.call(call).await?.schedule)
+    }
+
+    /// Every schedule, in order of name. Of its job each has only the queue and the body's name.
+    pub async fn schedules(&self) -> Result<Vec<Schedule>> {
+        let (mut schedules, mut request) = (Vec::new(), ListSchedulesRequest::default());
+        loop {
+            let page =
+                self.caller.call(|| async { self.schedule_service().list_schedules(request.clone()).await }).await?;
+            schedules.extend(page.schedules);
+            if page.next_page_token.is_empty() {
+                return Ok(schedules);
+            }
+            request.page_token = page.next_page_token;
+        }
+    }
+
+    /// Once this returns, the schedule starts no job.
+    pub async fn pause_schedule(&self, name: &str) -> Result<Schedule> {
+        let request = PauseScheduleRequest { name: name.into() };
+        let call = || async { self.schedule_service().pause_schedule(request.clone()).await };
+        required(self.caller.call(call).await?.schedule)
+    }
+
+    /// Goes on with the next tick.
+    pub async fn resume_schedule(&self, name: &str) -> Result<Schedule> {
+        let request = ResumeScheduleRequest { name: name.into() };
+        let call = || async { self.schedule_service().resume_schedule(request.clone()).await };
+        required(self.caller.call(call).await?.schedule)
+    }
+
+    /// The jobs that it has started go on.
+    pub async fn delete_schedule(&self, name: &str) -> Result<()> {
+        let call =
+            || async { self.schedule_service().delete_schedule(DeleteScheduleRequest { name: name.into() }).await };
+        match self.caller.call_noting_resend(call).await {
+            (Err(error), true) if error.code() == Some(Code::NotFound) => Ok(()),
+            (answer, _) => answer.map(drop),
+        }
+    }
+
+    fn schedule_service(&self) -> ScheduleServiceClient<Channel> {
+        ScheduleServiceClient::new(self.channel())
+    }
+}

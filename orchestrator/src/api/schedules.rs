@@ -1,0 +1,184 @@
+//! `ScheduleService`.
+
+use std::iter::successors;
+
+use prost::Message;
+use retake_proto::{
+    DeleteScheduleRequest, DeleteScheduleResponse, GetScheduleRequest, GetScheduleResponse, Invalid, JobSpec,
+    ListSchedulesRequest, ListSchedulesResponse, Missed, Overlap, PauseScheduleRequest, PauseScheduleResponse,
+    PutScheduleRequest, PutScheduleResponse, ResumeScheduleRequest, ResumeScheduleResponse, Schedule, ScheduleSpec,
+    job_spec::{Body, Start},
+    limits,
+    schedule_service_server::ScheduleService,
+};
+use tonic::{Request, Status};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Api, Rpc};
+use crate::{
+    admission::Admission,
+    clock::{Micros, timestamp},
+    schedules::{Timetable, job_of, settle},
+    store::StoredSchedule,
+};
+
+const PAGE: usize = 500;
+const NEXT_TIMES: usize = 5;
+
+#[tonic::async_trait]
+impl ScheduleService for Api {
+    async fn put_schedule(&self, request: Request<PutScheduleRequest>) -> Rpc<PutScheduleResponse> {
+        let PutScheduleRequest { name, spec } = request.into_inner();
+        let store = &self.replica.store;
+        limits::check_name("name", &name)?;
+        let (spec, job) = check(spec.unwrap_or_default())?;
+        let timetable = Timetable::of(&spec)?;
+        let never = || Invalid::new("cron", format!("{:?} matches no time in the future", spec.cron));
+        let first = timetable.after(store.clock.now()).ok_or_else(never)?;
+        let encoded = job.encode_to_vec();
+        let digest = xxh3_64(&encoded);
+        let full =
+            || Status::resource_exhausted("Redis is full (maxmemory), so no schedule is stored until it has room");
+        self.answer(async {
+            Admission::new(store).admit(job_of(&name, job, first)).await?;
+            loop {
+                let (now, mut stored) = self.settled(&name).await;
+                if (stored.record.spec.as_ref(), stored.record.job_digest) != (Some(&spec), digest) {
+                    if !stored.exists() {
+                        stored.record.create_time = now;
+                    }
+                    stored.record.job_digest = digest;
+                    stored.record.redefine(spec.clone(), &timetable, now);
+                    if !store.put_schedule(&mut stored, &encoded).await.ok_or_else(full)? {
+                        continue;
+                    }
+                }
+                self.replica.schedules_changed.notify_one();
+                return Ok(PutScheduleResponse { schedule: Some(view(stored)) });
+            }
+        })
+        .await
+    }
+
+    async fn get_schedule(&self, request: Request<GetScheduleRequest>) -> Rpc<GetScheduleResponse> {
+        let GetScheduleRequest { name } = request.into_inner();
+        limits::check_name("name", &name)?;
+        self.answer(async {
+            let mut schedule = view(found(self.replica.store.schedule(&name).await.1)?);
+            schedule.spec.get_or_insert_default().job = Some(self.replica.store.scheduled_job(&name).await);
+            Ok(GetScheduleResponse { schedule: Some(schedule) })
+        })
+        .await
+    }
+
+    async fn list_schedules(&self, request: Request<ListSchedulesRequest>) -> Rpc<ListSchedulesResponse> {
+        let ListSchedulesRequest { page_token } = request.into_inner();
+        limits::check_size("page_token", page_token.len(), limits::NAME)?;
+        self.answer(async {
+            let mut rest = self.replica.store.schedules(&page_token, PAGE + 1).await.into_iter();
+            let schedules = rest.by_ref().take(PAGE).filter(StoredSchedule::exists).map(view).collect();
+            Ok(ListSchedulesResponse { schedules, next_page_token: rest.next().map(|it| it.name).unwrap_or_default() })
+        })
+        .await
+    }
+
+    async fn pause_schedule(&self, request: Request<PauseScheduleRequest>) -> Rpc<PauseScheduleResponse> {
+        let name = request.into_inner().name;
+        self.answer(async { Ok(PauseScheduleResponse { schedule: Some(self.set_paused(&name, true).await?) }) }).await
+    }
+
+    async fn resume_schedule(&self, request: Request<ResumeScheduleRequest>) -> Rpc<ResumeScheduleResponse> {
+        let name = request.into_inner().name;
+        self.answer(async { Ok(ResumeScheduleResponse { schedule: Some(self.set_paused(&name, false).await?) }) }).await
+    }
+
+    async fn delete_schedule(&self, request: Request<DeleteScheduleRequest>) -> Rpc<DeleteScheduleResponse> {
+        let DeleteScheduleRequest { name } = request.into_inner();
+        limits::check_name("name", &name)?;
+        self.answer(async {
+            while !self.replica.store.delete_schedule(&found(self.settled(&name).await.1)?).await {}
+            Ok(DeleteScheduleResponse {})
+        })
+        .await
+    }
+}
+
+impl Api {
+    async fn set_paused(&self, name: &str, paused: bool) -> Result<Schedule, Status> {
+        limits::check_name("name", name)?;
+        loop {
+            let (now, stored) = self.settled(name).await;
+            let mut stored = found(stored)?;
+            match paused {
+                true => stored.record.pause(),
+                false => stored.record.resume(&stored.timetable()?, now),
+            }
+            if self.replica.store.save_schedule(&mut stored).await {
+                self.replica.schedules_changed.notify_one();
+                return Ok(view(stored));
+            }
+        }
+    }
+
+    /// The schedule with no start under way, so that a change to it is final.
+    async fn settled(&self, name: &str) -> (Micros, StoredSchedule) {
+        loop {
+            let (now, mut stored) = self.replica.store.schedule(name).await;
+            let Ok(timetable) = stored.timetable() else { return (now, stored) };
+            if settle(&self.replica, &mut stored, &timetable).await {
+                return (now, stored);
+            }
+        }
+    }
+}
+
+/// The spec with its defaults filled in and its job as listings show it, and the whole job.
+fn check(mut spec: ScheduleSpec) -> Result<(ScheduleSpec, JobSpec), Invalid> {
+    let mut job = spec.job.take().ok_or_else(|| Invalid::new("job", "is missing"))?;
+    // Each tick has a trace of its own.
+    job.traceparent.clear();
+    let has_start_time = matches!(job.start, Some(Start::StartTime(_)));
+    let own = [("key", !job.key.is_empty()), ("idempotency_key", !job.idempotency_key.is_empty())];
+    if let Some((field, _)) = own.into_iter().chain([("start_time", has_start_time)]).find(|&(_, is_set)| is_set) {
+        return Err(Invalid::new(field, "must be left out: each tick's job has its own").within("job"));
+    }
+    match Overlap::try_from(spec.overlap).map_err(|error| Invalid::new("overlap", error.to_string()))? {
+        Overlap::Unspecified => spec.set_overlap(Overlap::Skip),
+        overlap => spec.set_overlap(overlap),
+    }
+    match Missed::try_from(spec.missed).map_err(|error| Invalid::new("missed", error.to_string()))? {
+        Missed::Unspecified => spec.set_missed(Missed::Latest),
+        missed => spec.set_missed(missed),
+    }
+    spec.cron = spec.cron.split_whitespace().collect::<Vec<_>>().join(" ");
+    spec.time_zone = Some(spec.time_zone.trim()).filter(|zone| !zone.is_empty()).unwrap_or("UTC").to_owned();
+    let body = match &job.body {
+        Some(Body::Playbook(_)) => Some(Body::Playbook(String::new())),
+        named => named.clone(),
+    };
+    spec.job = Some(JobSpec { body, queue: job.queue.clone(), ..JobSpec::default() });
+    Ok((spec, job))
+}
+
+fn found(stored: StoredSchedule) -> Result<StoredSchedule, Status> {
+    if stored.exists() { Ok(stored) } else { Err(Status::not_found(format!("there is no schedule {}", stored.name))) }
+}
+
+fn view(stored: StoredSchedule) -> Schedule {
+    let timetable = stored.timetable().ok();
+    let StoredSchedule { name, record, .. } = stored;
+    let known = |time: Micros| (time != 0).then_some(time);
+    let ticks = successors(known(record.next_tick), |&tick| timetable.as_ref()?.after(tick));
+    Schedule {
+        name,
+        spec: record.spec,
+        paused: record.paused,
+        next_times: ticks.take(NEXT_TIMES).map(timestamp).collect(),
+        last_job_id: record.last_job,
+        last_time: known(record.last_tick).map(timestamp),
+        started_count: record.started,
+        message: record.message,
+        failing: record.failing,
+        create_time: Some(timestamp(record.create_time)),
+    }
+}
