@@ -73,7 +73,8 @@ impl Store {
     fn pulse_call(&self, leases: &[(Stream, Micros)], outage_grace: Micros) -> Call {
         let keys = [Shared::Meta, Shared::Leases, Shared::Streams, Shared::Workers, Shared::Queues];
         let mut call = PULSE.call(&keys.map(|key| self.keys.shared(key)));
-        call.arg(FORMAT).arg(OUTAGE).arg(outage_grace);
+        // No worker can reconnect while nothing is acknowledged, so that is an outage too.
+        call.arg(FORMAT).arg(if self.link.lacks_replicas() { 0 } else { OUTAGE }).arg(outage_grace);
         for (stream, lease) in leases {
             call.arg(stream.holder).arg(stream.generation).arg(lease);
         }

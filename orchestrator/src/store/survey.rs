@@ -84,7 +84,7 @@ impl Store {
 
     /// Must come before a queue's first write, or no sweep would find its jobs.
     pub async fn register(&self, queue: &str) {
-        let key = self.keys.shared(Shared::Queues);
-        self.link.send(key.as_bytes(), redis::cmd("SADD").arg(&key).arg(queue), Durability::Replicated).await;
+        static REGISTER: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/register.lua")));
+        self.link.run(REGISTER.call(&[self.keys.shared(Shared::Queues)]).arg(queue), Durability::Replicated).await;
     }
 }
