@@ -13,6 +13,9 @@ pub struct Settings {
     /// Take the --redis addresses as Sentinels, and use the primary of this name
     #[arg(long, env = "RETAKE_SENTINEL_PRIMARY", value_name = "NAME")]
     pub sentinel_primary: Option<String>,
+    /// The ACL user for the Sentinels themselves
+    #[arg(long, env = "RETAKE_SENTINEL_USER", value_name = "NAME", requires = "sentinel_password")]
+    pub sentinel_user: Option<String>,
     /// The Sentinels' own password. The one in --redis is the primary's
     #[arg(long, env = "RETAKE_SENTINEL_PASSWORD", value_name = "PASSWORD", hide_env_values = true)]
     pub sentinel_password: Option<String>,

@@ -2,12 +2,13 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use redis::aio::PubSub;
+use redis::{RedisError, aio::PubSub};
 use tokio::time::{Instant, sleep, sleep_until};
 use tonic::Status;
 
 use crate::{
     clock::micros,
+    link,
     queue::Message,
     replica::Replica,
     store::{Hint, Pulse},
@@ -20,16 +21,32 @@ const UNREADY_AFTER: Duration = Duration::from_secs(1);
 const DISMISS_AFTER: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-pub async fn run(replica: Arc<Replica>, hints: PubSub) {
-    tokio::join!(replica.store.link.maintain(), keep_pulse(&replica), follow_hints(&replica, hints));
+/// Returns only when the data is no longer this release's to touch.
+pub async fn run(replica: Arc<Replica>, hints: PubSub) -> anyhow::Error {
+    tokio::select! {
+        fatal = keep_pulse(&replica) => fatal,
+        never = replica.store.link.maintain() => match never {},
+        never = follow_hints(&replica, hints) => match never {},
+    }
 }
 
-async fn keep_pulse(replica: &Arc<Replica>) {
+/// Waits for a Redis that is still loading its data, or a Cluster that is still forming.
+pub async fn first_pulse(replica: &Arc<Replica>) -> anyhow::Result<()> {
+    tokio::select! {
+        answered = pulse_until_answered(replica, link::may_pass) => answered.map(drop),
+        never = replica.store.link.maintain() => match never {},
+    }
+}
+
+async fn keep_pulse(replica: &Arc<Replica>) -> anyhow::Error {
     loop {
         let next = Instant::now() + PULSE_INTERVAL;
         let next_expiry = tokio::select! {
             biased;
-            next_expiry = pulse_until_answered(replica) => next_expiry,
+            answered = pulse_until_answered(replica, |_| true) => match answered {
+                Ok(next_expiry) => next_expiry,
+                Err(fatal) => return fatal,
+            },
             never = notice_outage(replica) => match never {},
         };
         let ready = !replica.store.link.lacks_replicas();
@@ -46,11 +63,11 @@ async fn keep_pulse(replica: &Arc<Replica>) {
     }
 }
 
-async fn pulse_until_answered(replica: &Arc<Replica>) -> Instant {
+async fn pulse_until_answered(replica: &Arc<Replica>, may_pass: fn(&RedisError) -> bool) -> anyhow::Result<Instant> {
     loop {
         match pulse(replica).await {
-            Ok(next_expiry) => return next_expiry,
-            Err(error) => replica.store.link.complain(&error),
+            Err(error) if error.downcast_ref().is_some_and(may_pass) => replica.store.link.complain(&error),
+            answered => return answered,
         }
         sleep(RETRY_PAUSE).await;
     }
@@ -65,7 +82,7 @@ async fn notice_outage(replica: &Replica) -> Infallible {
 }
 
 /// Renews this orchestrator's workers and acts on lost ones. Returns when the next lease runs out.
-pub async fn pulse(replica: &Arc<Replica>) -> anyhow::Result<Instant> {
+async fn pulse(replica: &Arc<Replica>) -> anyhow::Result<Instant> {
     let (store, lease) = (&replica.store, replica.settings.lease);
     let leases = replica.roster.leases(lease);
     let Pulse { queues, next_expiry, over, lost } = store.pulse(&leases.lengths, micros(lease)).await?;
@@ -88,7 +105,7 @@ async fn share_queues(replica: &Arc<Replica>) {
     }
 }
 
-async fn follow_hints(replica: &Arc<Replica>, first: PubSub) {
+async fn follow_hints(replica: &Arc<Replica>, first: PubSub) -> Infallible {
     let hear = |hint: Hint| {
         hint.changed.iter().for_each(|key| replica.watchers.wake(&hint.queue, key));
         replica.queue(&hint.queue).send(Message::Hint(hint));

@@ -12,8 +12,9 @@ use tokio::{
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
-/// Two of the orchestrator's heartbeats, and well within the 15 s after which it gives a worker up.
-const SILENCE: Duration = Duration::from_secs(10);
+/// The orchestrator speaks every 2 s. This leaves time to try several others within the worker's lease of 15 s.
+const SILENCE: Duration = Duration::from_secs(5);
+const LONGEST_DIAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Link {
     /// Holds one message, so that reports gather in the pool while the stream is busy.
@@ -38,7 +39,7 @@ impl Link {
             Ok(client.work(outgoing).await?.into_inner())
         };
         // Short at first, to leave time for another server within the orchestrator's 3 s.
-        let patience = Duration::from_secs(2).saturating_mul(failures.max(1)).min(SILENCE);
+        let patience = Duration::from_secs(2).saturating_mul(failures.max(1)).min(LONGEST_DIAL);
         let deadline = Instant::now() + pause + patience;
         Self { requests, responses: responses.try_flatten_stream().boxed(), accepted: false, deadline }
     }

@@ -23,11 +23,12 @@ pub struct Serve {
 impl Serve {
     pub async fn run(self) -> anyhow::Result<Exit> {
         let mut signals = Signals::listen()?;
+        let scheme = if self.settings.tls_cert.is_some() { "https" } else { "http" };
         let (orchestrator, listener) = tokio::select! {
             opened = self.listen.open(self.settings) => opened?,
             () = signals.next() => return Ok(Exit::Success),
         };
-        announce(listener.local_addr()?);
+        announce(scheme, listener.local_addr()?);
         let shutdown = CancellationToken::new();
         let serving = orchestrator.serve(listener, shutdown.clone());
         tokio::spawn(async move {
@@ -56,8 +57,8 @@ impl ListenFlag {
 }
 
 /// Scripts wait for this line. A server is no worse for having nobody to read it.
-pub fn announce(address: SocketAddr) {
-    _ = print(format_args!("Retake is listening on http://{address}"));
+pub fn announce(scheme: &str, address: SocketAddr) {
+    _ = print(format_args!("Retake is listening on {scheme}://{address}"));
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {

@@ -19,6 +19,7 @@ use crate::{
     job::{Job, JobId, Payload, log},
     queue::Applied,
     rules::{Event, Refusal},
+    server::Charges,
 };
 
 /// Ten thousand of these still fit a response.
@@ -28,11 +29,13 @@ const BATCH_MESSAGE_LIMIT: usize = 360;
 impl JobService for Api {
     async fn submit_job(&self, request: Request<SubmitJobRequest>) -> Rpc<SubmitJobResponse> {
         let request = with_trace_context(request, |message| message.job.as_mut_slice());
+        let charges = request.extensions().get::<Charges>().cloned();
         let (caller, SubmitJobRequest { job, wait }) = Caller::of(request);
         let spec = job.ok_or_else(|| Invalid::new("job", "is missing"))?;
         let mut results = self.replica.promptly(self.submit(&caller, vec![spec])).await?;
         let Applied { mut job, duplicate } = results.swap_remove(0)?;
         if wait && !job.has_ended() {
+            charges.iter().for_each(Charges::release);
             job = Arc::new(Box::pin(Watch::new(self, job.id.clone())?.until_ended()).await?);
         }
         self.answer(async { Ok(SubmitJobResponse { job: Some(self.whole(&job).await), duplicate }) }).await

@@ -2,6 +2,7 @@
 
 use prost::Message;
 use retake_proto::{self as proto, Cause, Hold, JobSpec, JobState, job_spec::Body, limits};
+use tokio::sync::Semaphore;
 
 use super::Api;
 use crate::{
@@ -11,6 +12,8 @@ use crate::{
 
 /// Kept free for the response around a job.
 const MARGIN: usize = 1 << 10;
+/// A view may be megabytes, so only a few are read at a time, however many callers ask.
+static LARGE_VIEWS: Semaphore = Semaphore::const_new(16);
 
 impl Api {
     /// Without input, playbook text, output and attempts.
@@ -32,6 +35,8 @@ impl Api {
 
     pub(super) async fn whole(&self, job: &Job) -> proto::Job {
         let store = &self.replica.store;
+        let is_large = Part::ALL.into_iter().filter_map(|part| job.blob(part)).any(|blob| blob.is_apart());
+        let _turn = if is_large || job.ended_attempts() > 1 { LARGE_VIEWS.acquire().await.ok() } else { None };
         let mut view = self.summary(job).await;
         let spec = view.spec.get_or_insert_default();
         spec.input = self.text(job, Part::Input).await;

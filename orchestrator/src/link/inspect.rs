@@ -4,6 +4,9 @@ use anyhow::ensure;
 
 use super::{connection::Primary, replication::Sighting};
 
+/// In seconds. A replica reports to its primary every second.
+const LONGEST_LAG: u32 = 3;
+
 /// Refuses a server that is too old or may evict jobs, and warns of one that forgets them.
 pub fn check(primary: &Primary) -> anyhow::Result<()> {
     let Primary { address, info: Some(info), .. } = primary else { return Ok(()) };
@@ -29,9 +32,14 @@ pub fn check(primary: &Primary) -> anyhow::Result<()> {
 
 pub fn sighting(primary: &Primary, confirmed: bool) -> Sighting {
     let replicas = primary.info.as_ref().map(|info| {
-        let is_online =
-            |n: &u32| info.get::<String>(&format!("slave{n}")).is_some_and(|it| it.contains("state=online"));
-        (0..info.get("connected_slaves").unwrap_or(0)).filter(is_online).count() as u32
+        let lines = (0..info.get("connected_slaves").unwrap_or(0_u32)).filter_map(|n| info.get(&format!("slave{n}")));
+        lines.filter(|line: &String| is_following(line)).count() as u32
     });
     Sighting { address: primary.address.to_string(), slots: primary.slots.clone(), replicas, confirmed }
+}
+
+/// Redis lists a replica that has gone silent as online for a minute more.
+fn is_following(replica: &str) -> bool {
+    let lag = replica.split(',').find_map(|field| field.strip_prefix("lag=")?.parse::<u32>().ok());
+    replica.contains("state=online") && lag.is_none_or(|seconds| seconds <= LONGEST_LAG)
 }

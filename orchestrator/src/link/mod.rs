@@ -6,7 +6,7 @@ mod replication;
 mod script;
 mod topology;
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use connection::Connection;
@@ -100,11 +100,17 @@ impl Link {
     }
 
     async fn send_once(&self, key: &[u8], command: &Cmd, durability: Durability) -> RedisResult<Value> {
-        let connection = self.connection.borrow().clone();
-        let replicas = if durability == Durability::Replicated { self.replication.lock().required(key) } else { 0 };
+        let (connection, replicas) = {
+            // Together, or a deposed primary could be written to on its successor's terms.
+            let replication = self.replication.lock();
+            let replicas = if durability == Durability::Replicated { replication.required(key) } else { Some(0) };
+            (self.connection.borrow().clone(), replicas)
+        };
         let answer = match replicas {
-            0 => connection.send(key, command).await,
-            _ => send_replicated(&connection, key, command, replicas).await,
+            Some(0) => connection.send(key, command).await,
+            Some(replicas) => send_replicated(&connection, key, command, replicas).await,
+            // A `WAIT` that cannot succeed would only hold up the reads and the pulse behind it.
+            None => Err((ErrorKind::Client, "the primary has too few replicas").into()),
         };
         if answer.as_ref().is_err_and(needs_new_connection) && Arc::ptr_eq(&connection, &self.connection.borrow()) {
             self.suspect.notify_one();
@@ -125,7 +131,7 @@ impl Link {
         }
     }
 
-    /// Whether some primary is refusing to acknowledge writes, for want of replicas.
+    /// Whether no write can be acknowledged, for want of replicas.
     pub fn lacks_replicas(&self) -> bool {
         self.replication.lock().is_short()
     }
@@ -139,7 +145,7 @@ impl Link {
     }
 
     /// Follows failovers and keeps count of replicas. The redis crate does neither.
-    pub async fn maintain(&self) {
+    pub async fn maintain(&self) -> Infallible {
         let mut broken = false;
         loop {
             broken = broken || timeout(PROBE_INTERVAL, self.suspect.notified()).await.is_ok();
@@ -163,8 +169,9 @@ impl Link {
         }
         let primaries = connection.primaries("replication").await?;
         let sightings = primaries.iter().map(|primary| inspect::sighting(primary, standing.confirmed));
-        self.replication.lock().observe(sightings, Instant::now());
         self.topology.remember(&primaries);
+        let mut replication = self.replication.lock();
+        replication.observe(sightings, Instant::now());
         if replace {
             self.connection.send_replace(connection);
         }
@@ -197,7 +204,7 @@ fn needs_new_connection(error: &RedisError) -> bool {
 }
 
 /// Whether Redis may only be starting, as opposed to refusing us.
-fn may_pass(error: &RedisError) -> bool {
+pub fn may_pass(error: &RedisError) -> bool {
     let is_refusal = matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "NOPERM" | "ERR"));
     !is_refusal && !matches!(error.kind(), ErrorKind::AuthenticationFailed | ErrorKind::InvalidClientConfig)
 }

@@ -49,21 +49,23 @@ impl Replication {
         self.primaries = sightings.map(learn).collect();
     }
 
-    pub fn required(&self, key: &[u8]) -> u32 {
+    /// `None` if the primary that holds `key` is known to have fewer.
+    pub fn required(&self, key: &[u8]) -> Option<u32> {
         let hash_tag = key.split(|byte| b"{}".contains(byte)).nth(1).unwrap_or(key);
         let slot = crc16::State::<crc16::XMODEM>::calculate(hash_tag) % CLUSTER_SLOTS;
         let primary =
             self.primaries.iter().find(|known| known.sighting.slots.iter().any(|slots| slots.contains(&slot)));
-        primary.map_or(self.fixed.unwrap_or(0), |primary| self.required_of(primary))
+        primary.map_or(Some(self.fixed.unwrap_or(0)), |primary| self.required_of(primary))
     }
 
     /// Whether no primary has the replicas that its writes need.
     pub fn is_short(&self) -> bool {
-        self.primaries.iter().all(|known| known.sighting.replicas.is_some_and(|count| count < self.required_of(known)))
+        self.primaries.iter().all(|known| self.required_of(known).is_none())
     }
 
-    fn required_of(&self, primary: &Known) -> u32 {
-        self.fixed.unwrap_or(primary.last_replicated.is_some().into())
+    fn required_of(&self, primary: &Known) -> Option<u32> {
+        let required = self.fixed.unwrap_or(primary.last_replicated.is_some().into());
+        primary.sighting.replicas.is_none_or(|count| count >= required).then_some(required)
     }
 }
 
@@ -72,7 +74,7 @@ mod tests {
     use super::*;
 
     /// The replicas required after each sighting: seconds, address, replicas, confirmed.
-    fn required(fixed: Option<u32>, sightings: &[(u64, &str, Option<u32>, bool)]) -> Vec<u32> {
+    fn required(fixed: Option<u32>, sightings: &[(u64, &str, Option<u32>, bool)]) -> Vec<Option<u32>> {
         let (mut replication, start) = (Replication::new(fixed, Duration::from_secs(30)), Instant::now());
         let see = |&(seconds, address, replicas, confirmed): &(u64, &str, _, _)| {
             let sighting = Sighting { address: address.into(), slots: vec![0..=u16::MAX], replicas, confirmed };
@@ -85,23 +87,26 @@ mod tests {
     #[test]
     fn a_primary_that_loses_its_last_replica_needs_one_until_a_failover_would_be_over() {
         let sightings = [(0, "a", Some(0), true), (1, "a", Some(2), true), (30, "a", Some(0), true)];
-        assert_eq!(required(None, &[&sightings[..], &[(31, "a", Some(0), true)]].concat()), [0, 1, 1, 0]);
+        assert_eq!(
+            required(None, &[&sightings[..], &[(31, "a", Some(0), true)]].concat()),
+            [Some(0), Some(1), None, Some(0)]
+        );
     }
 
     #[test]
     fn it_needs_one_for_as_long_as_nobody_confirms_it() {
         let sightings = [(0, "a", Some(1), true), (99, "a", Some(0), false), (100, "a", None, true)];
-        assert_eq!(required(None, &sightings), [1, 1, 1]);
+        assert_eq!(required(None, &sightings), [Some(1), None, Some(1)]);
     }
 
     #[test]
     fn a_promoted_replica_starts_with_no_such_debt() {
-        assert_eq!(required(None, &[(0, "a", Some(1), true), (1, "b", Some(0), true)]), [1, 0]);
+        assert_eq!(required(None, &[(0, "a", Some(1), true), (1, "b", Some(0), true)]), [Some(1), Some(0)]);
     }
 
     #[test]
     fn a_setting_fixes_the_count() {
-        assert_eq!(required(Some(2), &[(0, "a", Some(0), true)]), [2]);
-        assert_eq!(required(Some(0), &[(0, "a", Some(3), true)]), [0]);
+        assert_eq!(required(Some(2), &[(0, "a", Some(1), true), (1, "a", Some(3), true)]), [None, Some(2)]);
+        assert_eq!(required(Some(0), &[(0, "a", Some(3), true)]), [Some(0)]);
     }
 }

@@ -47,7 +47,7 @@ impl Topology {
             seeds.context("--redis must be like redis://HOST:PORT, with a password's special characters %-encoded")?;
         let sentinel = settings.sentinel_primary.clone().map(|primary| {
             let login = settings.sentinel_password.iter().fold(Default::default(), RedisConnectionInfo::set_password);
-            Sentinel { primary, login }
+            Sentinel { primary, login: settings.sentinel_user.iter().fold(login, RedisConnectionInfo::set_username) }
         });
         let read = |path| std::fs::read(path).with_context(|| format!("cannot read --redis-ca-file {path:?}"));
         let authority = settings.redis_ca_file.as_ref().map(read).transpose()?;

@@ -1,13 +1,16 @@
 //! Starts an orchestrator, serves it on one port, and shuts it down.
 
 mod intake;
+mod outlay;
 mod routes;
 mod tls;
+mod weigh;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use futures_util::TryFutureExt;
+pub use intake::Charges;
 use tokio::{net::TcpListener, time::timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{
@@ -25,7 +28,7 @@ pub struct Orchestrator {
     replica: Arc<Replica>,
     tokens: Tokens,
     tls: Option<TlsAcceptor>,
-    upkeep: AbortOnDropHandle<()>,
+    upkeep: AbortOnDropHandle<anyhow::Error>,
 }
 
 impl Orchestrator {
@@ -40,7 +43,7 @@ impl Orchestrator {
         let telemetry = Telemetry::start(&settings).await?;
         let store = Store::open(&settings).await?;
         let replica = Replica::new(settings, store, telemetry);
-        upkeep::pulse(&replica).await.context("cannot use Redis")?;
+        upkeep::first_pulse(&replica).await.context("cannot use Redis")?;
         let hints = replica.store.subscribe().await.context("cannot subscribe to Redis")?;
         let upkeep = AbortOnDropHandle::new(tokio::spawn(upkeep::run(replica.clone(), hints)));
         Ok(Self { replica, tokens, tls, upkeep })
@@ -48,7 +51,7 @@ impl Orchestrator {
 
     /// Serves until `shutdown` fires, and returns within 10 s of that, whoever is connected.
     pub async fn serve(self, listener: TcpListener, shutdown: CancellationToken) -> anyhow::Result<()> {
-        let Self { replica, tokens, tls, upkeep } = self;
+        let Self { replica, tokens, tls, mut upkeep } = self;
         let server = Server::builder()
             .accept_http1(true)
             .initial_stream_window_size(2 << 20)
@@ -66,8 +69,10 @@ impl Orchestrator {
             }
         };
         let mut serving = std::pin::pin!(serving.err_into::<anyhow::Error>());
-        if let Some(ended) = shutdown.run_until_cancelled(&mut serving).await {
-            return ended;
+        tokio::select! {
+            ended = &mut serving => return ended,
+            fatal = &mut upkeep => return Err(fatal?),
+            () = shutdown.cancelled() => {}
         }
 
         replica.closing.cancel();

@@ -17,7 +17,7 @@ use retake_proto::{
 use tonic::{Status, service::Routes};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
-use super::intake;
+use super::{intake, outlay};
 use crate::{
     access::{self, Tokens},
     api::Api,
@@ -28,6 +28,8 @@ use crate::{
 
 /// The health service's name for "the process is alive". The empty name is readiness.
 const LIVENESS: &str = "liveness";
+/// Bytes in a health or reflection request, which holds one name and is not metered.
+const QUESTION: usize = 1 << 10;
 
 pub fn all(replica: &Arc<Replica>, tokens: Tokens) -> anyhow::Result<Routes> {
     let api = Api::new(replica.clone());
@@ -36,8 +38,10 @@ pub fn all(replica: &Arc<Replica>, tokens: Tokens) -> anyhow::Result<Routes> {
         .add_service(PlaybookServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST))
         .add_service(ScheduleServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST))
         .add_service(QueueServiceServer::new(api))
+        .add_service(WorkerServiceServer::new(Workers(replica.clone())).max_decoding_message_size(limits::REQUEST))
         .into_axum_router()
-        .layer(from_fn_with_state(intake::budget(), intake::meter));
+        .layer(from_fn_with_state(intake::budget(), intake::meter))
+        .layer(from_fn_with_state(outlay::budgets(), outlay::meter));
 
     let (reporter, health) = tonic_health::server::health_reporter();
     tokio::spawn(replica.halt.clone().run_until_cancelled_owned(report_health(replica.clone(), reporter)));
@@ -46,12 +50,10 @@ pub fn all(replica: &Arc<Replica>, tokens: Tokens) -> anyhow::Result<Routes> {
             .register_encoded_file_descriptor_set(retake_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    // A stream lasts, so it is not metered by the call. A worker's has a budget of its own.
     let grpc = Routes::from(calls)
-        .add_service(WorkerServiceServer::new(Workers(replica.clone())).max_decoding_message_size(limits::REQUEST))
-        .add_service(health)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
+        .add_service(health.max_decoding_message_size(QUESTION))
+        .add_service(reflection().build_v1()?.max_decoding_message_size(QUESTION))
+        .add_service(reflection().build_v1alpha()?.max_decoding_message_size(QUESTION))
         .into_axum_router();
 
     let router = grpc

@@ -46,7 +46,7 @@ impl Session {
             message = match timeout(self.replica.settings.lease, requests.message()).await {
                 Ok(Ok(Some(message))) => message,
                 Ok(Ok(None)) => break,
-                Ok(Err(_)) => return Ending::Broken,
+                Ok(Err(status)) => return Ending::Unreadable(status),
                 Err(_) => return Ending::Silent,
             };
         }

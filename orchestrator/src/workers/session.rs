@@ -63,6 +63,8 @@ pub(super) struct Session {
 
 pub(super) enum Ending {
     Broken,
+    /// The connection failed, or a message was refused.
+    Unreadable(Status),
     Silent,
 }
 
@@ -97,6 +99,7 @@ async fn serve(
 
     let (grace, result) = match ending {
         Some(Ending::Broken) => (Some(replica.settings.reconnect_grace.into()), Ok(())),
+        Some(Ending::Unreadable(why)) => (Some(replica.settings.reconnect_grace.into()), Err(why)),
         Some(Ending::Silent) => (Some(Duration::ZERO), Err(Status::aborted("the worker was silent for too long"))),
         None => (None, Err(worker.dismissal.get().cloned().unwrap_or_else(|| Refusal::Closing.into()))),
     };

@@ -58,7 +58,7 @@ impl Dev {
         self.pool.allow_net.extend(Network::local());
         let worker = self.pool.apply(demo::offer(worker))?;
         tracing::info!("Keeping jobs in {}", data_dir.display());
-        announce(address);
+        announce("http", address);
 
         // Each part outlives the one that needs it: first the worker ends, then the orchestrator, then Redis.
         let drained = CancellationToken::new();
