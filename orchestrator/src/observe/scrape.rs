@@ -5,17 +5,24 @@ use std::sync::Arc;
 use axum::{Router, http::header::CONTENT_TYPE, routing::get};
 use futures_util::{StreamExt, stream};
 use prometheus::{Registry, TEXT_FORMAT, TextEncoder, register_gauge_vec_with_registry};
-use retake_proto::Queue;
+use retake_proto::{Hold, Queue};
 
-use super::metrics::Metrics;
-use crate::{api::Api, job::record::Worker, replica::Replica};
+use super::metrics::{Metrics, seconds};
+use crate::{
+    api::Api,
+    clock::{Micros, timestamp_micros},
+    job::record::Worker,
+    replica::Replica,
+};
 
 /// So that a scrape of many queues never stands between a commit and Redis for long.
 const SURVEYS_AT_ONCE: usize = 16;
+const QUEUE_HOLDS: [Hold; 4] = [Hold::NoWorker, Hold::Paused, Hold::Concurrency, Hold::Rate];
 
 struct Snapshot {
     queues: Vec<Queue>,
     workers: Vec<Worker>,
+    time: Micros,
 }
 
 pub fn route(replica: &Arc<Replica>, api: &Api) -> Router {
@@ -37,7 +44,7 @@ async fn snapshot(replica: &Replica, api: &Api) -> Snapshot {
     let names = stream::iter(replica.store.queues().await);
     let queues = names.map(|name| api.describe(name)).buffered(SURVEYS_AT_ONCE).collect().await;
     let workers = replica.connected_workers().await.into_iter().map(|(_, worker)| worker).collect();
-    Snapshot { queues, workers }
+    Snapshot { queues, workers, time: replica.store.clock.now() }
 }
 
 fn page(metrics: &Metrics, snapshot: Option<Snapshot>) -> prometheus::Result<String> {
@@ -46,17 +53,28 @@ fn page(metrics: &Metrics, snapshot: Option<Snapshot>) -> prometheus::Result<Str
     let plain = |name, help, value| gauge(name, help, &[]).map(|it| it.with_label_values::<&str>(&[]).set(value));
 
     plain("retake_redis_up", "1 if Redis answers and acknowledges writes", snapshot.is_some().into())?;
-    if let Some(Snapshot { queues, workers }) = snapshot {
+    if let Some(Snapshot { queues, workers, time }) = snapshot {
         plain("retake_workers", "Connected workers", workers.len() as f64)?;
         plain("retake_slots", "The slots of connected workers", workers.iter().map(|it| f64::from(it.slots)).sum())?;
         let jobs = gauge("retake_jobs", "Jobs that are kept, by state", &["queue", "state"])?;
+        let age = gauge("retake_oldest_ready_age_seconds", "How long the oldest ready job has been so", &["queue"])?;
+        let held = gauge("retake_queue_held", "1 if this keeps all ready jobs from starting", &["queue", "reason"])?;
+        let groups = gauge("retake_held_groups", "Groups whose ready jobs are held", &["queue", "reason"])?;
         let crew = gauge("retake_queue_workers", "Connected workers that serve the queue", &["queue"])?;
         let slots = gauge("retake_queue_slots", "Their slots, which they share among their queues", &["queue"])?;
 
         // Several queues may share a label, so nothing is simply set.
         for queue in &queues {
             let label = metrics.label(&queue.name);
-            queue.counts.iter().for_each(|(state, &count)| jobs.with_label_values(&[label, state]).add(count as f64));
+            for (gauge, counts) in [(&jobs, &queue.counts), (&groups, &queue.held_groups)] {
+                counts.iter().for_each(|(kind, &count)| gauge.with_label_values(&[label, kind]).add(count as f64));
+            }
+            for hold in QUEUE_HOLDS {
+                held.with_label_values(&[label, &hold.name()]).add((queue.hold() == hold).into());
+            }
+            let waited = queue.oldest_ready_time.map_or(0, |since| time.saturating_sub(timestamp_micros(since)));
+            let age = age.with_label_values(&[label]);
+            age.set(age.get().max(seconds(waited)));
             [&crew, &slots].iter().for_each(|gauge| _ = gauge.with_label_values(&[label]));
         }
         for worker in &workers {

@@ -8,6 +8,7 @@ mod cli;
 mod client;
 mod dev;
 mod exec;
+mod observe;
 mod playbook;
 mod queue_limits;
 mod retries;
