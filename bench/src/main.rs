@@ -55,6 +55,10 @@ pub struct Knobs {
     groups: NonZeroUsize,
     #[arg(long, env = "BENCH_LOG_LEVEL", default_value = "error")]
     log_level: String,
+    #[arg(long, env = "BENCH_METRICS", default_value_t = true, action = clap::ArgAction::Set)]
+    metrics: bool,
+    #[arg(long, env = "BENCH_TRACE_SHARE")]
+    trace_share: Option<f64>,
 }
 
 impl Plan {

@@ -30,6 +30,7 @@ const BATCH: usize = 1_000;
 pub struct Rig<'a> {
     pub jobs: usize,
     pub knobs: &'a Knobs,
+    pub url: String,
     pub client: Client,
     pub redis: RedisMeter,
     pub crew: Crew,
@@ -42,12 +43,21 @@ impl<'a> Rig<'a> {
         let mut serve = Command::new(env::current_exe()?.with_file_name("retake"));
         serve.args(["serve", "--listen", "127.0.0.1:0", "--log-level", &plan.knobs.log_level]);
         serve.args(["--threads", &plan.knobs.server_threads.to_string()]).env("RETAKE_REDIS", &plan.redis_url);
+        crate::scenarios::observed::configure(&mut serve, &plan.knobs).await?;
         let (group, mut child) = Group::spawn(serve.stdout(Stdio::piped())).context("cannot run retake")?;
         let announcement = BufReader::new(child.stdout.take().context("no stdout")?).lines().next_line().await?;
         let url = announcement.as_deref().and_then(|line| line.rsplit(' ').next()).context("retake serve ended")?;
         let client = Client::connect(url).await?;
         let crew = Crew::new(url);
-        Ok(Self { jobs: plan.jobs(), knobs: &plan.knobs, client, redis, crew, orchestrator: (group, child) })
+        Ok(Self {
+            jobs: plan.jobs(),
+            knobs: &plan.knobs,
+            url: url.into(),
+            client,
+            redis,
+            crew,
+            orchestrator: (group, child),
+        })
     }
 
     /// Submits every job in bulk, and gives their ids in order.

@@ -3,6 +3,7 @@ mod crash;
 mod drain;
 mod groups;
 mod latency;
+pub mod observed;
 mod playbook;
 mod retry_storm;
 mod submit;
@@ -23,6 +24,7 @@ pub enum Scenario {
     SubmitSingle,
     Drain,
     Memory,
+    ObservedDrain,
     RetryStorm,
     Latency,
     Timer,
@@ -40,6 +42,7 @@ impl Scenario {
             Self::SubmitBulk | Self::SubmitSingle | Self::Drain | Self::Memory | Self::PlaybookDrain => 100_000,
             Self::PlaybookLoop | Self::PlaybookRetryLoop => 10_000,
             Self::Groups => 100_000,
+            Self::ObservedDrain => 300_000,
             Self::RetryStorm => 20_000,
             Self::Timer => 2_000,
             Self::Latency | Self::Cancel => 500,
@@ -53,6 +56,7 @@ impl Scenario {
             Self::SubmitBulk => submit::bulk(rig).await,
             Self::SubmitSingle => submit::single(rig).await,
             Self::Drain | Self::Memory => drain::run(rig).await,
+            Self::ObservedDrain => observed::drain(rig).await,
             Self::RetryStorm => retry_storm::run(rig).await,
             Self::Latency => latency::run(rig).await,
             Self::Timer => timer::run(rig).await,
