@@ -14,6 +14,7 @@ use crate::{
     clock::Micros,
     job::{Job, JobId, Key},
     queue::{Action, Applied, Message, NewJob, Request},
+    replica::Replica,
     store,
 };
 
@@ -35,10 +36,7 @@ impl Api {
                 Some(Body::Playbook(_)) if !caller.is_admin() => Err(Status::permission_denied(
                     "submitting a playbook's text needs an admin token; store it, and submit it by name",
                 )),
-                _ => admission.admit(spec).await.map(|mut admitted| {
-                    self.replica.telemetry.sample(&mut admitted.spec);
-                    new_job(admitted, time)
-                }),
+                _ => admission.admit(spec).await.map(|admitted| new_job(&self.replica, admitted, time)),
             });
         }
 
@@ -81,9 +79,10 @@ pub(super) fn with_trace_context<T>(
     request
 }
 
-pub fn new_job(admitted: Admitted, create_time: Micros) -> NewJob {
+pub fn new_job(replica: &Replica, admitted: Admitted, create_time: Micros) -> NewJob {
     let Admitted { queue, key, mut spec, input, playbook } = admitted;
     let key = if key.is_empty() { Alphanumeric.sample_string(&mut rand::rng(), 16) } else { key };
     spec.create_time = create_time;
+    replica.telemetry.sample(&mut spec);
     NewJob { job: Arc::new(Job::new(JobId::new(queue.as_str(), key.as_str()), store::stamp(), spec)), input, playbook }
 }

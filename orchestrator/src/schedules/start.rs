@@ -75,7 +75,7 @@ async fn start(replica: &Arc<Replica>, mut stored: StoredSchedule, timetable: &T
     if !store.save_schedule(&mut stored).await {
         return store.forget_ticket(&id.queue, ticket).await;
     }
-    let answer = replica.ask(&id, Action::create(new_job(admitted, store.clock.unique(1)))).await;
+    let answer = replica.ask(&id, Action::create(new_job(replica, admitted, store.clock.unique(1)))).await;
     if !settle(replica, &mut stored, timetable).await {
         return;
     }
@@ -116,7 +116,8 @@ async fn refuse(replica: &Replica, mut stored: StoredSchedule, why: &str, now: M
 /// The job that the schedule `name` submits for `tick`.
 pub fn job_of(name: &str, mut job: JobSpec, tick: Micros) -> JobSpec {
     job.labels.entry("schedule".to_owned()).or_insert_with(|| name.to_owned());
-    JobSpec { key: key(name, tick), ..job }
+    // Each tick starts a trace of its own, whatever trace the schedule was put in.
+    JobSpec { key: key(name, tick), traceparent: String::new(), ..job }
 }
 
 fn key(name: &str, tick: Micros) -> String {

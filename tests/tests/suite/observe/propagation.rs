@@ -194,3 +194,14 @@ async fn run_continues_the_trace_in_its_environment_and_run_and_get_link_to_it()
     assert_eq!(run.stderr_line("Trace").await, format!("Trace: {link}"));
     assert!(Process::spawn(&mut stack.server.command(&["get", "q:k"])).stdout_line("Trace").await.ends_with(&link));
 }
+
+#[tokio::test]
+async fn each_tick_of_a_schedule_starts_a_trace_of_its_own() {
+    let (stack, collector) = traced_stack().await;
+    let mut put = stack.server.command(&["schedule", "put", "often", "q", "--cron", "* * * * * *"]);
+    assert!(Process::spawn(put.env("TRACEPARENT", callers_context("01"))).exit().await.success());
+    let assignment = stack.server.puppet("q", 1).await.answer(report::success("1")).await;
+    let trace = end_of(&stack, &assignment.job_id).await.trace_id;
+    assert_ne!(trace, CALLERS_TRACE);
+    collector.expect(&trace, &["send q", "  process q"]).await;
+}
