@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// A shorter time in the queue would only clutter the trace. The attempt's span has it all the same.
-const NOTABLE_QUEUEING: Micros = 10_000;
+const NOTABLE_QUEUEING: Micros = 100_000;
 
 static SCOPE: LazyLock<InstrumentationScope> =
     LazyLock::new(|| InstrumentationScope::builder("retake").with_version(env!("CARGO_PKG_VERSION")).build());

@@ -71,7 +71,7 @@ async fn a_failure_stays_in_its_own_trace_when_the_slot_is_used_again() {
 async fn time_in_the_queue_shows_and_a_released_assignment_does_not() {
     let (stack, collector) = traced_stack().await;
     let id = stack.submit(job(1)).await;
-    stack.until_state(&stack.submit(NewJob::handler("clock").delay(ms(50))).await, JobState::Ready).await;
+    stack.until_state(&stack.submit(NewJob::handler("clock").delay(ms(150))).await, JobState::Ready).await;
     let mut worker = stack.server.puppet("q", 1).await;
     for report in [report::release(), report::sleep(ms(20)), report::success("1")] {
         worker.answer(report).await;
@@ -80,7 +80,7 @@ async fn time_in_the_queue_shows_and_a_released_assignment_does_not() {
         collector.expect(&end_of(&stack, &id).await.trace_id, &["send q", "  process q", "    suspended"]).await;
     let queued = collector.named("wait in queue").await;
     assert_eq!((queued.parent(), spans[2].millis()), (spans[0].id(), 20));
-    assert!(queued.millis() >= 50);
+    assert!(queued.millis() >= 150);
     assert_eq!(spans[1].attribute("retake.queued_ms").parse::<f64>().unwrap() as u64, queued.millis());
 }
 
