@@ -116,8 +116,7 @@ async fn refuse(replica: &Replica, mut stored: StoredSchedule, why: &str, now: M
 /// The job that the schedule `name` submits for `tick`.
 pub fn job_of(name: &str, mut job: JobSpec, tick: Micros) -> JobSpec {
     job.labels.entry("schedule".to_owned()).or_insert_with(|| name.to_owned());
-    // Each tick starts a trace of its own, whatever trace the schedule was put in.
-    JobSpec { key: key(name, tick), traceparent: String::new(), ..job }
+    JobSpec { key: key(name, tick), ..job }
 }
 
 fn key(name: &str, tick: Micros) -> String {
