@@ -103,7 +103,7 @@ async fn serve(
         Some(Ending::Silent) => (Some(Duration::ZERO), Err(Status::aborted("the worker was silent for too long"))),
         None => (None, Err(worker.dismissal.get().cloned().unwrap_or_else(|| Refusal::Closing.into()))),
     };
-    tracing::info!(worker = ?worker.name, "Worker disconnected");
+    tracing::info!(worker = worker.name.as_str(), "Worker disconnected");
     replica.roster.leave(worker.stream, grace);
     result
 }
@@ -124,7 +124,12 @@ impl Session {
         let holder = if instance_id.is_empty() { store::stamp() } else { xxh3_64(instance_id.as_bytes()) } >> 16;
         let stream = replica.store.enrol(holder, epoch, micros(replica.settings.lease), &record).await;
         let stream = stream.ok_or_else(|| Status::aborted("this worker has opened a newer stream"))?;
-        tracing::info!(worker = ?record.name, queues = record.queues.len(), slots = record.slots, "Worker connected");
+        tracing::info!(
+            worker = record.name.as_str(),
+            queues = record.queues.len(),
+            slots = record.slots,
+            "Worker connected"
+        );
 
         let (mail, mailbox) = mpsc::unbounded_channel();
         let worker = Arc::new(Worker {
