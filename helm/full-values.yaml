@@ -1,0 +1,58 @@
+# Every feature of the chart at once. The chart's check installs this.
+tls: { existingSecret: retake-tls }
+tokens: { existingSecret: our-tokens }
+externalRedis:
+  existingSecret: our-redis
+  sentinelPrimary: jobs
+  sentinelPasswordKey: sentinel-password
+  caKey: ca.crt
+
+orchestrator:
+  autoscaling: { enabled: true }
+  env:
+    - { name: RETAKE_PREFIX, value: shop }
+  tolerations:
+    - { key: dedicated, operator: Exists }
+
+workers:
+  default: null
+  playbooks:
+    replicas: 2
+    allowCommands: [echo, date]
+    allowNetworks: [10.1.0.0/16]
+    disruptionBudget: { enabled: true, maxUnavailable: 25% }
+  reports:
+    image: { repository: shop/reports, tag: "7" }
+    queues: [reports]
+    slots: 2
+    drainSeconds: 600
+    exec:
+      shout: sh -c 'echo "$(tr a-z A-Z)"'
+    autoscaling: { enabled: true, maxReplicas: 20 }
+  python:
+    replicas: 0
+    image: { repository: shop/mailer, tag: "3" }
+    command: [python, worker.py]
+
+tracing: { jaegerUrl: https://jaeger.example.com }
+jaeger: { enabled: true }
+service: { port: 443 }
+ingresses:
+  console:
+    host: retake.example.com
+    className: nginx
+    tlsSecret: example-com
+    annotations: { nginx.ingress.kubernetes.io/backend-protocol: HTTPS }
+  grpc:
+    host: grpc.retake.example.com
+    className: nginx
+    tlsSecret: example-com
+    annotations: { nginx.ingress.kubernetes.io/backend-protocol: GRPCS }
+serviceMonitor:
+  enabled: true
+  labels: { release: prometheus }
+networkPolicy:
+  enabled: true
+  clients:
+    - namespaceSelector:
+        matchLabels: { kubernetes.io/metadata.name: shop }

@@ -1,0 +1,3 @@
+{{- if not (or .Values.externalRedis.existingSecret .Values.redis.existingSecret) }}
+{{ include "retake.generatedSecret" (list . "redis" (list "password")) }}
+{{- end }}
