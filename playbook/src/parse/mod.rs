@@ -24,6 +24,10 @@ use crate::{
 pub(crate) fn playbook(text: &str) -> Result<Playbook, Mistake> {
     let fits = limits::check_size("the playbook", text.len(), limits::PAYLOAD);
     fits.map_err(|invalid| Place::START.mistake(invalid.to_string()))?;
+    read(text).map_err(|mistake| mistake.noting_invisible(text))
+}
+
+fn read(text: &str) -> Result<Playbook, Mistake> {
     let root = yaml::read(text)?;
     let mut parser = Parser::default();
     let mut settings = Vec::new();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    mistake::{Mistake, Place},
+    mistake::{Mistake, Place, nearest},
     yaml::Node,
 };
 use crate::expression::Expression;
@@ -62,12 +62,11 @@ impl Names {
     }
 
     pub fn check(&self) -> Result<(), Mistake> {
-        match self.read.iter().find(|(name, _)| !self.assigned.contains(name)) {
-            Some((name, at)) => {
-                Err(at.unknown("variable", name, self.assigned.iter().map(String::as_str).chain(GIVEN)))
-            }
-            None => Ok(()),
-        }
+        let Some((name, at)) = self.read.iter().find(|(name, _)| !self.assigned.contains(name)) else { return Ok(()) };
+        Err(match nearest(name, self.assigned.iter().map(String::as_str).chain(GIVEN)) {
+            Some((edits, near)) if edits <= name.len() / 3 => at.unknown("variable", name, [near]),
+            _ => at.mistake(format!("unknown variable '{name}': no step sets it")),
+        })
     }
 }
 

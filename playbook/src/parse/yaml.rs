@@ -107,7 +107,8 @@ impl<'a> Reader<'a> {
         let event = self.parser.next_event().unwrap_or(Ok((Event::StreamEnd, Span::default())));
         event.map_err(|error| {
             let line = self.line(*error.marker());
-            let has_expression = [OPEN, "condition:", "when:"].iter().any(|sign| line.contains(sign));
+            let has_expression =
+                !line.starts_with('\t') && [OPEN, "condition:", "when:"].iter().any(|sign| line.contains(sign));
             let advice =
                 if has_expression { format!("; if that is in an expression, {QUOTE_IT}") } else { String::new() };
             place(*error.marker()).mistake(format!("invalid YAML: {}{advice}", error.info()))

@@ -20,6 +20,8 @@ fn an_unknown_name_is_refused_with_its_place_and_the_nearest_one() {
         ("- retry: { group: é, atempts: 3 }", "line 2, column 22: unknown field 'atempts'; did you mean 'attempts'?"),
         ("- log: a\n  nmae: b", "line 3, column 3: unknown field 'nmae'; did you mean 'name'?"),
         ("- set: { total: 1 }\n- log: ${{ totl }}", "line 3, column 8: unknown variable 'totl'; did you mean 'total'?"),
+        ("- log: ${{ page }}", "unknown variable 'page': no step sets it"),
+        ("- name:\u{a0}a\n  log: b", "line 2 has a no-break space"),
         ("- log: ${{ tojson(1) }}", "unknown function 'tojson'"),
         ("  []\ntimout: 1s", "unknown field 'timout'; did you mean 'timeout'?"),
     ]);
