@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use futures_util::{Stream, stream};
+use prost::Message;
 use retake_proto::{self as proto, JobState, WatchJobResponse};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tonic::Status;
 
 use super::Api;
@@ -16,6 +17,8 @@ use crate::{
 
 /// In case a hint was lost.
 const RECHECK: Duration = Duration::from_secs(3);
+/// Each change sends the whole job, so one with a large input and many checkpoints is followed at this pace.
+const BYTES_PER_MILLISECOND: usize = 10_000;
 const MOST_WATCHERS: usize = 50_000;
 
 pub(super) struct Watch {
@@ -26,6 +29,8 @@ pub(super) struct Watch {
     recheck: Option<Instant>,
     /// The revision and summary that the caller has last been sent.
     shown: Option<(u64, proto::Job)>,
+    /// How long to wait before the next change is looked for.
+    rest: Duration,
 }
 
 impl Watch {
@@ -35,7 +40,8 @@ impl Watch {
                 "this orchestrator has its limit of {MOST_WATCHERS} watchers"
             )));
         }
-        Ok(Self { api: api.clone(), changes: api.replica.watchers.subscribe(&id), id, recheck: None, shown: None })
+        let changes = api.replica.watchers.subscribe(&id);
+        Ok(Self { api: api.clone(), changes, id, recheck: None, shown: None, rest: Duration::ZERO })
     }
 
     pub(super) async fn until_ended(mut self) -> Result<Job, Status> {
@@ -54,11 +60,15 @@ impl Watch {
 
     async fn next_change(mut self) -> Result<Option<(WatchJobResponse, Self)>, Status> {
         while !self.shown.as_ref().is_some_and(|(_, summary)| summary.state().has_ended()) {
+            if !self.rest.is_zero() {
+                sleep(self.rest).await;
+            }
             let (job, api) = (self.read().await?, &self.api);
             let latest = Some((job.revision, api.replica.promptly(async { Ok(api.summary(&job).await) }).await?));
             if latest != self.shown {
                 let whole = api.replica.promptly(async { Ok(api.whole(&job).await) }).await?;
-                return Ok(Some((WatchJobResponse { job: Some(whole) }, Self { shown: latest, ..self })));
+                let rest = Duration::from_millis((whole.encoded_len() / BYTES_PER_MILLISECOND) as u64);
+                return Ok(Some((WatchJobResponse { job: Some(whole) }, Self { shown: latest, rest, ..self })));
             }
         }
         Ok(None)
