@@ -8,7 +8,9 @@ mod show;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{completions, dev, inspect, list, operate, playbook, queue, run, schedule, serve, submit, worker};
+use commands::{
+    completions, dev, failures, inspect, list, operate, playbook, queue, run, schedule, serve, submit, worker,
+};
 use exit::Exit;
 
 #[global_allocator]
@@ -32,12 +34,14 @@ enum Command {
     Worker(worker::Work),
     /// Submit a job, follow its attempts and print its output. Ctrl-C cancels it
     Run(run::Run),
-    /// Submit a job and print its id
+    /// Submit a job, or a file of them, and print the ids
     Submit(submit::Submit),
     /// Show a job and its attempts
     Get(inspect::Get),
     /// List jobs
     List(list::List),
+    /// Count failed jobs by queue and error type
+    Failures(failures::Failures),
     /// Follow a job until it ends, and print its output. Ctrl-C leaves it running
     Watch(run::Watch),
     /// Print a job's log
@@ -48,6 +52,8 @@ enum Command {
     Retry(operate::Retry),
     /// Resume failed playbooks after the step that failed
     Skip(operate::Skip),
+    /// Start scheduled jobs without waiting for their time
+    RunNow(operate::RunNow),
     /// Remove jobs that have ended
     Delete(operate::Delete),
     /// Show a queue, pause it or change its limits
@@ -74,11 +80,13 @@ fn main() -> ExitCode {
         Command::Submit(command) => briefly(command.run()),
         Command::Get(command) => briefly(command.run()),
         Command::List(command) => briefly(command.run()),
+        Command::Failures(command) => briefly(command.run()),
         Command::Watch(command) => briefly(command.run()),
         Command::Logs(command) => briefly(command.run()),
         Command::Cancel(command) => briefly(command.run()),
         Command::Retry(command) => briefly(command.run()),
         Command::Skip(command) => briefly(command.run()),
+        Command::RunNow(command) => briefly(command.run()),
         Command::Delete(command) => briefly(command.run()),
         Command::Queue(command) => briefly(command.run()),
         Command::Playbook(command) => briefly(command.run()),

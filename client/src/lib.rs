@@ -14,6 +14,7 @@
 //! ```
 
 mod batch;
+mod bulk;
 mod client;
 mod error;
 mod merge;

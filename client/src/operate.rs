@@ -1,8 +1,8 @@
 //! What an operator does to jobs and queues. Each acts once, however often it has to be sent.
 
 use retake_proto::{
-    CancelJobRequest, DeleteJobRequest, Job, JobState, Queue, QueueSettings, RetryJobRequest, SkipStepRequest,
-    UpdateQueueRequest,
+    CancelJobRequest, DeleteJobRequest, Job, JobState, Queue, QueueSettings, RetryJobRequest, RunJobNowRequest,
+    SkipStepRequest, UpdateQueueRequest,
 };
 use tonic::{Code, Response, Status};
 
@@ -58,6 +58,15 @@ impl Client {
                 if revived { Ok(now) } else { Err(refusal) }
             }
             (answer, _) => required(answer?),
+        }
+    }
+
+    /// Makes a scheduled job ready: its start, retry or wake-up comes now.
+    pub async fn run_now(&self, id: &str) -> Result<Job> {
+        let call = || async { self.caller.jobs().run_job_now(RunJobNowRequest { id: id.into() }).await };
+        match self.caller.call_noting_resend(call).await {
+            (Err(refusal), true) if refusal.code() == Some(Code::FailedPrecondition) => self.get(id).await,
+            (answer, _) => required(answer?.job),
         }
     }
 

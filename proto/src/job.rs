@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Error, Hold, JobSpec, JobState, job_spec::Body};
+use crate::{Error, Hold, JobAction, JobSpec, JobState, job_spec::Body};
 
 /// The queue of a playbook that names none.
 pub const PLAYBOOK_QUEUE: &str = "playbook";
@@ -112,6 +112,20 @@ impl crate::Outcome {
             Self::Transient => "transient",
             Self::Business => "business",
             Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl JobAction {
+    /// What people call it, as in `Retry`, and what they say once it is done, as in `Retried`.
+    pub fn verbs(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Unspecified => ("Change", "Changed"),
+            Self::Cancel => ("Cancel", "Cancelled"),
+            Self::Retry | Self::RetryFromStart => ("Retry", "Retried"),
+            Self::SkipStep => ("Skip", "Skipped"),
+            Self::RunNow => ("Start", "Started"),
+            Self::Delete => ("Delete", "Deleted"),
         }
     }
 }

@@ -1,5 +1,7 @@
+mod bulk;
 pub mod completions;
 pub mod dev;
+pub mod failures;
 pub mod inspect;
 pub mod list;
 pub mod operate;
@@ -9,5 +11,6 @@ pub mod run;
 pub mod schedule;
 pub mod serve;
 pub mod submit;
+mod submit_file;
 mod traced;
 pub mod worker;

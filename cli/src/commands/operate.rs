@@ -1,9 +1,10 @@
-//! `cancel`, `retry`, `skip` and `delete`.
+//! `cancel`, `retry`, `skip`, `run-now` and `delete`.
 
-use clap::{Args, builder::FalseyValueParser};
+use clap::{Arg, Args, builder::FalseyValueParser};
 use retake_client::{Client, Error};
-use retake_proto::Job;
+use retake_proto::{Job, JobAction};
 
+use super::bulk::BulkFlags;
 use crate::{
     exit::{self, Exit},
     flags::ClientFlags,
@@ -40,33 +41,50 @@ impl Targets {
     }
 }
 
+fn unless_all(ids: Arg) -> Arg {
+    ids.required(false).required_unless_present("all").conflicts_with("all")
+}
+
 #[derive(Args)]
+#[command(mut_arg("ids", unless_all))]
 pub struct Cancel {
     /// Why, for the job's record
     #[arg(long, env = "RETAKE_REASON", value_name = "TEXT")]
     reason: Option<String>,
     #[command(flatten)]
     targets: Targets,
+    #[command(flatten)]
+    bulk: BulkFlags,
 }
 
 impl Cancel {
     pub async fn run(self) -> anyhow::Result<Exit> {
         let reason = self.reason.unwrap_or_default();
+        if self.bulk.all {
+            return self.bulk.run(JobAction::Cancel, reason, &self.targets.client).await;
+        }
         self.targets.each(async |client, id| client.cancel(id, &reason).await.map(Some)).await
     }
 }
 
 #[derive(Args)]
+#[command(mut_arg("ids", unless_all))]
 pub struct Retry {
     /// Run a playbook from its first step, not from the one that failed
     #[arg(long, env = "RETAKE_FROM_START", value_parser = FalseyValueParser::new())]
     from_start: bool,
     #[command(flatten)]
     targets: Targets,
+    #[command(flatten)]
+    bulk: BulkFlags,
 }
 
 impl Retry {
     pub async fn run(self) -> anyhow::Result<Exit> {
+        if self.bulk.all {
+            let action = if self.from_start { JobAction::RetryFromStart } else { JobAction::Retry };
+            return self.bulk.run(action, String::new(), &self.targets.client).await;
+        }
         let retry = async |client: &Client, id: &str| {
             if self.from_start { client.retry_from_start(id).await } else { client.retry(id).await }.map(Some)
         };
@@ -90,13 +108,31 @@ impl Skip {
 }
 
 #[derive(Args)]
+#[command(mut_arg("ids", unless_all))]
 pub struct Delete {
     #[command(flatten)]
     targets: Targets,
+    #[command(flatten)]
+    bulk: BulkFlags,
 }
 
 impl Delete {
     pub async fn run(self) -> anyhow::Result<Exit> {
+        if self.bulk.all {
+            return self.bulk.run(JobAction::Delete, String::new(), &self.targets.client).await;
+        }
         self.targets.each(async |client, id| client.delete(id).await.map(|()| None)).await
+    }
+}
+
+#[derive(Args)]
+pub struct RunNow {
+    #[command(flatten)]
+    targets: Targets,
+}
+
+impl RunNow {
+    pub async fn run(self) -> anyhow::Result<Exit> {
+        self.targets.each(async |client, id| client.run_now(id).await.map(Some)).await
     }
 }

@@ -16,8 +16,8 @@ use super::{read_text, retry::RetryFlags};
 #[command(next_help_heading = "Job")]
 pub struct JobFlags {
     /// A handler's name, or a playbook's file: a path with a / in it or ending in .yaml, .yml or .json
-    #[arg(value_name = "FILE|HANDLER")]
-    body: String,
+    #[arg(value_name = "FILE|HANDLER", required = true)]
+    body: Option<String>,
     /// Take the name as that of a stored playbook
     #[arg(long, env = "RETAKE_STORED", value_parser = FalseyValueParser::new())]
     stored: bool,
@@ -70,11 +70,11 @@ impl JobFlags {
         json::check("input", &input)?;
         Ok(JobSpec {
             traceparent: std::env::var("TRACEPARENT").unwrap_or_default(),
-            body: Some(match self.body {
-                name if self.stored => Body::PlaybookName(name),
-                path if is_file(&path) => Body::Playbook(read_text("playbook", Path::new(&path))?),
-                name => Body::Handler(name),
-            }),
+            body: match self.body {
+                Some(name) if self.stored => Some(Body::PlaybookName(name)),
+                Some(path) if is_file(&path) => Some(Body::Playbook(read_text("playbook", Path::new(&path))?)),
+                name => name.map(Body::Handler),
+            },
             input,
             queue: self.queue.unwrap_or_default(),
             key: self.key.unwrap_or_default(),

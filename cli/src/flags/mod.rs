@@ -1,5 +1,6 @@
 //! Flags that several commands share.
 
+mod filter;
 mod job;
 mod log;
 mod pool;
@@ -9,6 +10,7 @@ mod server;
 
 use std::{fs::File, io, io::Read, path::Path};
 
+pub use filter::FilterFlags;
 pub use job::{JobFlags, label};
 pub use pool::PoolFlags;
 pub use process::{ProcessFlags, block_on};

@@ -11,7 +11,7 @@ use std::{
 };
 
 use prost::Message;
-use prost_reflect::{DescriptorPool, DynamicMessage};
+use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
 use tabwriter::TabWriter;
 
 /// Unlike `println!`, this does not panic on a closed pipe.
@@ -29,12 +29,16 @@ pub fn print_json(json: &str) -> io::Result<()> {
     if io::stdout().is_terminal() { print(text::json(json)) } else { print(json) }
 }
 
-/// Prints a message of the API, whose type is `retake.v1.<name>`, in protobuf's JSON mapping.
-pub fn print_message(name: &str, message: &impl Message) -> anyhow::Result<()> {
+/// The API's type `retake.v1.<name>`.
+pub fn descriptor(name: &str) -> MessageDescriptor {
     static API: LazyLock<DescriptorPool> =
         LazyLock::new(|| DescriptorPool::decode(retake_proto::DESCRIPTORS).expect("the build checked them"));
-    let descriptor = API.get_message_by_name(&format!("retake.v1.{name}")).expect("the API has this message");
-    let message = DynamicMessage::decode(descriptor, &*message.encode_to_vec())?;
+    API.get_message_by_name(&format!("retake.v1.{name}")).expect("the API has this message")
+}
+
+/// Prints a message of the API, whose type is `retake.v1.<name>`, in protobuf's JSON mapping.
+pub fn print_message(name: &str, message: &impl Message) -> anyhow::Result<()> {
+    let message = DynamicMessage::decode(descriptor(name), &*message.encode_to_vec())?;
     Ok(print_json(&serde_json::to_string(&message)?)?)
 }
 

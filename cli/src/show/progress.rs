@@ -60,6 +60,12 @@ impl Progress {
     }
 }
 
+/// A bar that is hidden unless stderr is a terminal. `tally` is indicatif's template for the text beside it.
+pub fn bar(length: u64, tally: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{{wide_bar}} {tally}")).expect("the template is valid");
+    ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
 fn ending(job: &Job, attempt: &Attempt) -> String {
     let number = attempt.number;
     let error = attempt.error.as_ref().map_or("", |error| &error.message);

@@ -60,6 +60,7 @@ fn scopes_for(path: &str) -> Option<&'static [Scope]> {
         | "QueueService/GetQueue"
         | "PlaybookService/GetPlaybook"
         | "PlaybookService/ListPlaybooks" => &[Read],
+        "JobService/ListFailures" => &[Read],
         "/metrics" => &[Read],
         "ScheduleService/GetSchedule" | "ScheduleService/ListSchedules" => &[Read],
         "WorkerService/Work" => &[Work],

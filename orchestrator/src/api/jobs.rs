@@ -4,18 +4,19 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, future::try_join_all, stream::BoxStream};
 use retake_proto::{
-    self as proto, CancelJobRequest, CancelJobResponse, DeleteJobRequest, DeleteJobResponse, GetJobLogRequest,
-    GetJobLogResponse, GetJobRequest, GetJobResponse, Invalid, ListJobsRequest, ListJobsResponse, RetryJobRequest,
-    RetryJobResponse, RunJobNowRequest, RunJobNowResponse, SkipStepRequest, SkipStepResponse, SubmitJobRequest,
-    SubmitJobResponse, SubmitJobsRequest, SubmitJobsResponse, WatchJobRequest, WatchJobResponse,
-    get_job_log_response::Line, job_service_server::JobService, json, limits, submit_jobs_response,
+    self as proto, CancelJobRequest, CancelJobResponse, ChangeJobsRequest, ChangeJobsResponse, DeleteJobRequest,
+    DeleteJobResponse, GetJobLogRequest, GetJobLogResponse, GetJobRequest, GetJobResponse, Invalid, JobAction,
+    ListFailuresRequest, ListFailuresResponse, ListJobsRequest, ListJobsResponse, RetryJobRequest, RetryJobResponse,
+    RunJobNowRequest, RunJobNowResponse, SkipStepRequest, SkipStepResponse, SubmitJobRequest, SubmitJobResponse,
+    SubmitJobsRequest, SubmitJobsResponse, WatchJobRequest, WatchJobResponse, get_job_log_response::Line,
+    job_service_server::JobService, json, limits, submit_jobs_response,
 };
 use tonic::{Request, Response, Status};
 
 use super::{Api, Rpc, submit::with_trace_context, watch::Watch};
 use crate::{
     access::Caller,
-    clock::timestamp,
+    clock::{Micros, timestamp},
     job::{Job, JobId, Payload, log},
     queue::Applied,
     rules::{Event, Refusal},
@@ -51,7 +52,12 @@ impl JobService for Api {
 
     async fn get_job(&self, request: Request<GetJobRequest>) -> Rpc<GetJobResponse> {
         let id = request.get_ref().id.parse()?;
-        self.answer(async { Ok(GetJobResponse { job: Some(self.whole(&self.read(&id).await?).await) }) }).await
+        self.answer(async {
+            let job = self.read(&id).await?;
+            let actions = actions(&job, self.replica.store.clock.now());
+            Ok(GetJobResponse { job: Some(self.whole(&job).await), actions })
+        })
+        .await
     }
 
     type WatchJobStream = BoxStream<'static, Result<WatchJobResponse, Status>>;
@@ -108,8 +114,23 @@ impl JobService for Api {
     }
 
     async fn delete_job(&self, request: Request<DeleteJobRequest>) -> Rpc<DeleteJobResponse> {
-        let id = request.get_ref().id.parse()?;
-        self.answer(async { self.change(&id, Event::Delete).await.map(|_| DeleteJobResponse {}) }).await
+        let (caller, DeleteJobRequest { id }) = Caller::of(request);
+        let id = id.parse()?;
+        self.replica.promptly(self.change(&id, Event::Delete)).await?;
+        // The job's own log has gone with it.
+        tracing::info!(job = %id, by = caller.name.as_deref(), "Deleted");
+        Ok(Response::new(DeleteJobResponse {}))
+    }
+
+    async fn list_failures(&self, request: Request<ListFailuresRequest>) -> Rpc<ListFailuresResponse> {
+        self.failures(request.into_inner().filter.unwrap_or_default()).await.map(Response::new)
+    }
+
+    type ChangeJobsStream = BoxStream<'static, Result<ChangeJobsResponse, Status>>;
+
+    async fn change_jobs(&self, request: Request<ChangeJobsRequest>) -> Rpc<Self::ChangeJobsStream> {
+        let (caller, request) = Caller::of(request);
+        Box::pin(self.bulk(caller.name, request)).await.map(Response::new)
     }
 }
 
@@ -148,7 +169,7 @@ impl Api {
     }
 
     /// The outbox would get there too, but a cancel promises that it has by the time it returns.
-    async fn cancel_descendants(&self, root: &Arc<Job>, cancel: &Event) -> Result<(), Status> {
+    pub(super) async fn cancel_descendants(&self, root: &Arc<Job>, cancel: &Event) -> Result<(), Status> {
         let mut parents = vec![root.clone()];
         while !parents.is_empty() {
             let ids = parents.iter().flat_map(|parent| parent.live_children()).flat_map(|child| child.id.parse());
@@ -157,6 +178,21 @@ impl Api {
         }
         Ok(())
     }
+}
+
+/// Asks the rules, so that no client has to know them.
+fn actions(job: &Job, now: Micros) -> Vec<i32> {
+    let retry = |from_start| Event::Retry { by: None, from_start, expected_attempt: 0 };
+    let candidates = [
+        Some((JobAction::RunNow, Event::RunNow { by: None })),
+        Some((JobAction::Retry, retry(false))),
+        (job.is_playbook() || job.state.checkpoint.is_some()).then(|| (JobAction::RetryFromStart, retry(true))),
+        Some((JobAction::SkipStep, Event::Skip { by: None, output: Payload::new(String::new()), expected_attempt: 0 })),
+        Some((JobAction::Cancel, Event::Cancel { by: None, reason: String::new() })),
+        Some((JobAction::Delete, Event::Delete)),
+    ];
+    let legal = candidates.into_iter().flatten().filter(|(_, event)| job.would_change(event, now));
+    legal.map(|(action, _)| action.into()).collect()
 }
 
 fn batch_result(result: Result<Applied, Status>) -> submit_jobs_response::Result {

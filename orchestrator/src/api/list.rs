@@ -151,7 +151,7 @@ impl Api {
     }
 }
 
-fn check(filter: &JobFilter) -> Result<(), Invalid> {
+pub(super) fn check(filter: &JobFilter) -> Result<(), Invalid> {
     JobState::try_from(filter.state).map_err(|_| Invalid::new("state", "is no known state"))?;
     if filter.queue.is_empty() { Ok(()) } else { limits::check_name("queue", &filter.queue) }
 }
@@ -168,7 +168,7 @@ fn ranges(state: JobState, now: Micros) -> impl Iterator<Item = Range> {
     [Table::of(state)].into_iter().chain(ranked).map(move |table| Range::new(table, from, to))
 }
 
-fn matches(filter: &JobFilter, job: &Job, now: Micros) -> bool {
+pub(super) fn matches(filter: &JobFilter, job: &Job, now: Micros) -> bool {
     let label = |name| job.spec.options.as_ref().and_then(|options| options.labels.get(name));
     (filter.queue.is_empty() || filter.queue == job.id.queue)
         && (filter.state() == JobState::Unspecified || filter.state() == job.phase(now))

@@ -1,10 +1,13 @@
 //! The gRPC services that clients call. The wire types stop here.
 
+mod bulk;
+mod failures;
 mod jobs;
 mod list;
 mod playbooks;
 mod queues;
 mod schedules;
+mod select;
 mod submit;
 mod view;
 mod watch;

@@ -47,10 +47,11 @@ impl Batch {
     /// `cached` gives a job as this process last saw it. The commit's guards catch one that is out of date.
     pub fn new(requests: Vec<Request>, mut cached: impl FnMut(&Key) -> Option<Arc<Job>>) -> Self {
         let mut drafts = IndexMap::with_capacity_and_hasher(requests.len(), RandomState::default());
-        let enter = |request: Request| {
+        let enter = |mut request: Request| {
+            let known = request.known.take();
             let slot = drafts.entry(request.key.clone());
             let index = slot.index();
-            let draft = slot.or_insert_with(|| Draft { before: cached(&request.key), ..Draft::default() });
+            let draft = slot.or_insert_with(|| Draft { before: cached(&request.key).or(known), ..Draft::default() });
             let presumed_new = matches!(request.action, Action::Create { look_first: false, .. });
             draft.must_read |= draft.before.is_none() && !presumed_new;
             Entry { request, draft: index, answer: None }

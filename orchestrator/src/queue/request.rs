@@ -44,6 +44,8 @@ pub struct Request {
     pub action: Action,
     pub reply: Reply,
     pub share: Option<Share>,
+    /// The job as the sender has read it, which saves the runner a read unless it has changed since.
+    pub known: Option<Arc<Job>>,
 }
 
 /// A part of the sender's memory budget, which is what bounds a runner's inbox.
@@ -114,14 +116,14 @@ impl Action {
 
 impl Request {
     pub fn new(key: Key, event: Event, reply: Reply) -> Self {
-        Self { key, action: Action::Apply(event), reply, share: None }
+        Self { key, action: Action::Apply(event), reply, share: None, known: None }
     }
 
     /// A request, and its answer.
     pub fn ask(key: Key, action: Action, share: Option<Share>) -> (Self, impl Future<Output = Answer>) {
         let (caller, answer) = oneshot::channel();
         let answer = async { answer.await.unwrap_or(Err(Refusal::Closing)) };
-        (Self { key, action, reply: Reply::Caller(caller), share }, answer)
+        (Self { key, action, reply: Reply::Caller(caller), share, known: None }, answer)
     }
 
     /// Ends a job's assignment on its worker's behalf.

@@ -51,6 +51,11 @@ pub enum Event {
         by: Operator,
     },
     Delete,
+    /// An operator's event for one of the many jobs that matched a filter at `as_of`.
+    Bulk {
+        event: std::sync::Arc<Event>,
+        as_of: Micros,
+    },
     /// Retention: delete the job if it is still as it ended at this time.
     Expire {
         ended: Micros,

@@ -21,6 +21,9 @@ use crate::{
 
 /// What `event` at `now` makes of `job`.
 pub fn step(job: &Job, event: &Event, now: Micros) -> Result<(Job, Vec<Effect>), Refusal> {
+    if let Event::Bulk { event, as_of } = event {
+        return operator::in_bulk(job, event, *as_of, now);
+    }
     let mut next = Transition { job: job.clone(), now, lines: Vec::new(), effects: Vec::new() };
     let wrong_state = |state, needs| Err(Refusal::WrongState { state, needs });
 
@@ -62,7 +65,7 @@ pub fn step(job: &Job, event: &Event, now: Micros) -> Result<(Job, Vec<Effect>),
         (Succeeded | Failed | Cancelled, Event::Delete) => next.remove(),
         (state, Event::Delete) => return wrong_state(state, "only a job that has ended can be deleted"),
         (Succeeded | Failed | Cancelled, Event::Expire { ended }) if *ended == job.state.since => next.remove(),
-        (_, Event::Expire { .. }) => {}
+        (_, Event::Expire { .. } | Event::Bulk { .. }) => {}
 
         (Waiting, Event::Confirmed) if job.state.unconfirmed => next.confirm(),
         (_, Event::Confirmed) => {}

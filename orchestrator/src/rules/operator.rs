@@ -2,8 +2,11 @@
 
 use retake_proto::{Cause, limits};
 
-use super::{Operator, Refusal, Transition};
-use crate::job::{Job, Part, Payload, record::Blob};
+use super::{Effect, Event, Operator, Refusal, Transition, step};
+use crate::{
+    clock::Micros,
+    job::{Job, Part, Payload, record::Blob},
+};
 
 /// What an assignment needs besides its blobs.
 const ASSIGNMENT_OVERHEAD: usize = 64 << 10;
@@ -12,6 +15,25 @@ impl Job {
     pub(super) fn has_step_to_skip(&self) -> bool {
         self.is_playbook() && self.state.checkpoint.is_some() && !self.state.step.is_empty()
     }
+
+    /// Whether it was submitted, or has ended, after `time`.
+    pub fn is_newer_than(&self, time: Micros) -> bool {
+        self.spec.create_time > time || (self.has_ended() && self.state.since > time)
+    }
+
+    pub fn would_change(&self, event: &Event, now: Micros) -> bool {
+        step(self, event, now).is_ok_and(|(after, effects)| !effects.is_empty() || after.state != self.state)
+    }
+}
+
+/// Refuses a job that has moved on, and leaves the server's log to whoever sums the operation up.
+pub(super) fn in_bulk(job: &Job, event: &Event, as_of: Micros, now: Micros) -> Result<(Job, Vec<Effect>), Refusal> {
+    let (after, mut effects) = step(job, event, now)?;
+    if job.is_newer_than(as_of) || effects.is_empty() {
+        return Err(Refusal::Stale);
+    }
+    effects.retain(|effect| !matches!(effect, Effect::Announce { .. }));
+    Ok((after, effects))
 }
 
 impl Transition {

@@ -9,6 +9,7 @@ pub mod keys;
 mod leases;
 mod playbooks;
 mod read;
+mod scan;
 mod schedules;
 mod survey;
 mod tickets;

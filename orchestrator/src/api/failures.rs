@@ -1,0 +1,58 @@
+//! Groups failed jobs by their error's type.
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+use retake_proto::{JobFilter, JobState, ListFailuresResponse, limits, list_failures_response::Group};
+use tonic::Status;
+
+use super::{Api, list, select};
+use crate::{clock::timestamp, job::Job, store::keys::Table};
+
+/// Of one queue's jobs. The answer has to come while someone waits for it.
+const MOST_EXAMINED: usize = 100_000;
+const MOST_GROUPS: usize = 1_000;
+
+impl Api {
+    pub(super) async fn failures(&self, filter: JobFilter) -> Result<ListFailuresResponse, Status> {
+        select::states(&filter, &[JobState::Failed], "failures are the jobs that have failed")?;
+        let filter = JobFilter { state: JobState::Failed.into(), ..filter };
+        let (store, mut response) = (&self.replica.store, ListFailuresResponse::default());
+        for queue in self.queues_of(&filter).await? {
+            let members = self.members(&queue, Table::Failed, MOST_EXAMINED + 1).await?;
+            let keys: Vec<_> = members.into_iter().map(|(_, key)| key).collect();
+            if keys.len() > MOST_EXAMINED {
+                let survey = self.replica.promptly(async { Ok(store.survey(&queue).await) }).await?;
+                response.unexamined += survey.count(JobState::Failed).saturating_sub(keys.len() as u64);
+            }
+            let mut groups = HashMap::default();
+            for keys in keys.chunks(select::PAGE) {
+                let now = store.clock.now();
+                let jobs = self.read_page(&queue, keys).await?;
+                jobs.filter(|job| list::matches(&filter, job, now)).for_each(|job| add(&mut groups, &job));
+            }
+            response.groups.extend(groups.into_values());
+        }
+        response
+            .groups
+            .sort_by_cached_key(|group| (Reverse(group.count), group.queue.clone(), group.error_type.clone()));
+        response.groups.truncate(MOST_GROUPS);
+        Ok(response)
+    }
+}
+
+/// Jobs come in the order in which they failed.
+fn add(groups: &mut HashMap<String, Group>, job: &Job) {
+    let Some(error) = job.error() else { return };
+    let time = Some(timestamp(job.state.since));
+    let group = groups.entry(error.r#type.clone()).or_insert_with(|| Group {
+        queue: job.id.queue.to_string(),
+        error_type: error.r#type.clone(),
+        first_time: time,
+        ..Group::default()
+    });
+    group.count += 1;
+    group.last_time = time;
+    group.last_job_id = job.id.text();
+    error.message[..error.message.floor_char_boundary(limits::KEY)].clone_into(&mut group.last_message);
+}

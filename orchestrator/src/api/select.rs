@@ -1,0 +1,163 @@
+//! Finds every job that a bulk operation applies to, before any is changed.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use prost::Message;
+use retake_proto::{Invalid, JobFilter, JobState};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tonic::Status;
+
+use super::{Api, list};
+use crate::{
+    clock::Micros,
+    job::{Job, Key},
+    store::keys::Table,
+};
+
+/// The jobs of one read, and of one commit.
+pub(super) const PAGE: usize = 1_000;
+
+/// Bytes of jobs that were read to be matched, and are kept until their turn. Any more are read again then.
+static KEPT: Semaphore = Semaphore::const_new(96 << 20);
+
+pub(super) struct Page {
+    pub queue: Key,
+    pub keys: Vec<Key>,
+    pub jobs: Option<(Vec<Arc<Job>>, SemaphorePermit<'static>)>,
+}
+
+pub(super) struct Selection<'a> {
+    pub filter: &'a JobFilter,
+    /// Either all have ended, or none has.
+    pub states: Vec<JobState>,
+    pub as_of: Micros,
+}
+
+/// Those of `possible` that the filter allows. `needs` says why it cannot ask for another.
+pub(super) fn states(filter: &JobFilter, possible: &[JobState], needs: &str) -> Result<Vec<JobState>, Invalid> {
+    list::check(filter).map_err(|invalid| invalid.within("filter"))?;
+    match filter.state() {
+        _ if !filter.parent_id.is_empty() => {
+            Err(Invalid::new("filter.parent_id", "child jobs go with their root, so leave this out"))
+        }
+        JobState::Unspecified => Ok(possible.to_vec()),
+        state if possible.contains(&state) => Ok(vec![state]),
+        state => Err(Invalid::new("filter.state", format!("is {state}, but {needs}"))),
+    }
+}
+
+impl Api {
+    pub(super) async fn queues_of(&self, filter: &JobFilter) -> Result<Vec<String>, Status> {
+        match filter.queue.as_str() {
+            "" => self.replica.promptly(async { Ok(self.replica.store.queues().await) }).await,
+            queue => Ok(vec![queue.to_owned()]),
+        }
+    }
+
+    /// An index's members, lowest score first. Of more than `most`, about that many.
+    pub(super) async fn members(&self, queue: &str, table: Table, most: usize) -> Result<Vec<(u64, Key)>, Status> {
+        let (mut members, mut cursor) = (Vec::new(), 0);
+        loop {
+            let (more, next) =
+                self.replica.promptly(async { Ok(self.replica.store.scan(queue, table, cursor).await) }).await?;
+            members.extend(more);
+            cursor = next;
+            if cursor == 0 || members.len() >= most {
+                members.sort_unstable();
+                members.dedup();
+                return Ok(members);
+            }
+        }
+    }
+
+    /// Those of the jobs that are still there.
+    pub(super) async fn read_page(
+        &self,
+        queue: &str,
+        keys: &[Key],
+    ) -> Result<impl Iterator<Item = Job> + use<>, Status> {
+        let jobs = self.replica.promptly(async { Ok(self.replica.store.jobs(queue, keys).await) }).await?;
+        Ok(jobs.into_iter().flatten())
+    }
+
+    pub(super) async fn select(&self, selection: &Selection<'_>) -> Result<Vec<Page>, Status> {
+        let mut pages = Vec::new();
+        for queue in self.queues_of(selection.filter).await? {
+            if selection.states.iter().all(|state| state.has_ended()) {
+                self.select_ended(selection, &queue, &mut pages).await?;
+            } else {
+                self.select_open(selection, &queue, &mut pages).await?;
+            }
+        }
+        Ok(pages)
+    }
+
+    async fn select_ended(&self, selection: &Selection<'_>, queue: &str, pages: &mut Vec<Page>) -> Result<(), Status> {
+        let JobFilter { group, labels, error_type, .. } = selection.filter;
+        for &state in &selection.states {
+            let members = self.members(queue, Table::of(state), usize::MAX).await?.into_iter();
+            let keys: Vec<_> = members.filter(|&(ended, _)| ended <= selection.as_of).map(|(_, key)| key).collect();
+            if group.is_empty() && labels.is_empty() && error_type.is_empty() {
+                pages.extend(keys.chunks(PAGE).map(|keys| Page {
+                    queue: queue.into(),
+                    keys: keys.to_vec(),
+                    jobs: None,
+                }));
+            } else {
+                self.sift(selection, queue, &keys, pages).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Jobs move between the indexes while these are read, so they are read until no further job turns up.
+    async fn select_open(&self, selection: &Selection<'_>, queue: &str, pages: &mut Vec<Page>) -> Result<(), Status> {
+        let mut tables: Vec<_> = selection.states.iter().map(|&state| Table::of(state)).collect();
+        tables.dedup();
+        tables.extend(tables.contains(&Table::Queued).then_some(Table::Ranked));
+        let mut seen = HashSet::default();
+        loop {
+            let mut unseen = Vec::new();
+            for &table in &tables {
+                let keys = self.members(queue, table, usize::MAX).await?.into_iter().map(|(_, key)| key);
+                unseen.extend(keys.filter(|key| seen.insert(key.clone())));
+            }
+            let found = pages.len();
+            self.sift(selection, queue, &unseen, pages).await?;
+            if pages.len() == found {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn sift(
+        &self,
+        selection: &Selection<'_>,
+        queue: &str,
+        keys: &[Key],
+        pages: &mut Vec<Page>,
+    ) -> Result<(), Status> {
+        for keys in keys.chunks(PAGE) {
+            let read = self.read_page(queue, keys).await?;
+            let now = self.replica.store.clock.now();
+            let jobs: Vec<_> = read.filter(|job| selection.includes(job, now)).map(Arc::new).collect();
+            if !jobs.is_empty() {
+                let keys = jobs.iter().map(|job| job.id.key.clone()).collect();
+                let bytes = jobs.iter().map(|job| size_of::<Job>() + job.spec.encoded_len() + job.state.encoded_len());
+                let room = KEPT.try_acquire_many(bytes.sum::<usize>() as u32).ok();
+                pages.push(Page { queue: queue.into(), keys, jobs: room.map(|room| (jobs, room)) });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Selection<'_> {
+    fn includes(&self, job: &Job, now: Micros) -> bool {
+        !job.is_child()
+            && !job.is_newer_than(self.as_of)
+            && self.states.contains(&job.phase(now))
+            && list::matches(self.filter, job, now)
+    }
+}
