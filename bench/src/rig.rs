@@ -101,7 +101,7 @@ impl<'a> Rig<'a> {
             if count(state) >= self.jobs as u64 {
                 return Ok(());
             }
-            ensure!(count(JobState::Failed) == 0, "a job failed");
+            ensure!(state == JobState::Failed || count(JobState::Failed) == 0, "a job failed");
             self.crew.check_alive()?;
             sleep(Duration::from_millis(5)).await;
         }

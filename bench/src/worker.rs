@@ -59,6 +59,7 @@ async fn handle(scenario: Scenario, context: Context, job: usize) -> Result<Outp
     let now = || Moment { job, at_ms: now_ms() };
     match scenario {
         Scenario::RetryStorm if context.attempt() < 3 => return Err(Failure::transient("not yet")),
+        Scenario::BulkRetry => return Err(Failure::transient("the service is down")),
         Scenario::Latency | Scenario::Timer => say(&Word::Started(now())),
         Scenario::Cancel | Scenario::Crash => {
             say(&Word::Started(now()));

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    completions, dev, failures, inspect, list, operate, playbook, queue, run, schedule, serve, submit, worker,
+    completions, dev, failures, inspect, list, operate, overview, playbook, queue, run, schedule, serve, submit, worker,
 };
 use exit::Exit;
 
@@ -56,9 +56,11 @@ enum Command {
     RunNow(operate::RunNow),
     /// Remove jobs that have ended
     Delete(operate::Delete),
-    /// Show a queue, pause it or change its limits
+    /// List queues, show one, pause it or change its limits
     #[command(subcommand)]
     Queue(queue::Queues),
+    /// List the workers that are connected
+    Workers(overview::ListWorkers),
     /// Store, show, list and delete playbooks
     #[command(subcommand)]
     Playbook(playbook::Stored),
@@ -89,6 +91,7 @@ fn main() -> ExitCode {
         Command::RunNow(command) => briefly(command.run()),
         Command::Delete(command) => briefly(command.run()),
         Command::Queue(command) => briefly(command.run()),
+        Command::Workers(command) => briefly(command.run()),
         Command::Playbook(command) => briefly(command.run()),
         Command::Schedule(command) => briefly(command.run()),
         Command::Check(command) => command.run(),

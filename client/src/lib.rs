@@ -20,6 +20,7 @@ mod error;
 mod merge;
 mod new_job;
 mod operate;
+mod overview;
 mod playbooks;
 mod resend;
 mod retry;

@@ -7,6 +7,8 @@ mod access;
 mod admission;
 mod api;
 mod clock;
+mod console;
+mod hooks;
 mod job;
 mod link;
 mod observe;

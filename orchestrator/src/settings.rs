@@ -37,10 +37,10 @@ pub struct Settings {
     /// A worker is lost this long after its stream breaks, unless it has reconnected
     #[arg(long, env = "RETAKE_RECONNECT_GRACE", value_name = "DURATION", default_value = "3s")]
     pub reconnect_grace: humantime::Duration,
-    /// Bearer tokens as NAME:SCOPE:SECRET, separated by commas. A scope is read, submit, work or admin
+    /// Bearer tokens as NAME:SCOPE:SECRET, separated by commas. A scope is read, submit, work, admin or hook=NAME
     #[arg(long, env = "RETAKE_TOKENS", hide_env_values = true, hide = true)]
     pub tokens: Option<String>,
-    /// A file with one bearer token a line, as NAME:SCOPE:SECRET. A scope is read, submit, work or admin.
+    /// A file with one bearer token a line, as NAME:SCOPE:SECRET. A scope is read, submit, work, admin or hook=NAME.
     /// RETAKE_TOKENS takes the same, separated by commas
     #[arg(long, env = "RETAKE_TOKENS_FILE", value_name = "FILE")]
     pub tokens_file: Option<PathBuf>,

@@ -19,6 +19,7 @@ const PULSE_INTERVAL: Duration = Duration::from_secs(1);
 const UNREADY_AFTER: Duration = Duration::from_secs(1);
 /// After this long, workers are sent to find an orchestrator that can reach Redis.
 const DISMISS_AFTER: Duration = Duration::from_secs(5);
+const TRIM_INTERVAL: Duration = Duration::from_mins(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// Returns only when the data is no longer this release's to touch.
@@ -27,6 +28,7 @@ pub async fn run(replica: Arc<Replica>, hints: PubSub) -> anyhow::Error {
         fatal = keep_pulse(&replica) => fatal,
         never = replica.store.link.maintain() => match never {},
         never = follow_hints(&replica, hints) => match never {},
+        never = trim_throughput(&replica) => match never {},
     }
 }
 
@@ -122,5 +124,15 @@ async fn follow_hints(replica: &Arc<Replica>, first: PubSub) -> Infallible {
         }
         sleep(RETRY_PAUSE).await;
         subscription = replica.store.subscribe().await;
+    }
+}
+
+/// Reading a queue's throughput forgets its old minutes, and nobody else may be reading.
+async fn trim_throughput(replica: &Replica) -> Infallible {
+    loop {
+        sleep(TRIM_INTERVAL).await;
+        for (name, _) in replica.queues() {
+            replica.store.throughput(&name, replica.store.clock.now()).await;
+        }
     }
 }

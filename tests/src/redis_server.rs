@@ -56,7 +56,7 @@ impl Redis {
     /// The keys that hold something of some job's.
     pub async fn job_keys(&self) -> Vec<String> {
         let mut keys: Vec<String> = self.query(&["KEYS", "*:q:{*"]).await;
-        keys.retain(|key| !key.ends_with("}:callers") && !key.ends_with("}:meta"));
+        keys.retain(|key| !["}:callers", "}:meta", "}:departed"].iter().any(|table| key.ends_with(table)));
         keys
     }
 }

@@ -1,4 +1,6 @@
+mod bulk_retry;
 mod cancel;
+mod console;
 mod crash;
 mod drain;
 mod groups;
@@ -31,6 +33,8 @@ pub enum Scenario {
     Cancel,
     Crash,
     Groups,
+    BulkRetry,
+    Console,
     PlaybookDrain,
     PlaybookLoop,
     PlaybookRetryLoop,
@@ -41,8 +45,9 @@ impl Scenario {
         match self {
             Self::SubmitBulk | Self::SubmitSingle | Self::Drain | Self::Memory | Self::PlaybookDrain => 100_000,
             Self::PlaybookLoop | Self::PlaybookRetryLoop => 10_000,
-            Self::Groups => 100_000,
             Self::ObservedDrain => 300_000,
+            Self::Groups | Self::BulkRetry => 100_000,
+            Self::Console => 1_000,
             Self::RetryStorm => 20_000,
             Self::Timer => 2_000,
             Self::Latency | Self::Cancel => 500,
@@ -63,6 +68,8 @@ impl Scenario {
             Self::Cancel => cancel::run(rig).await,
             Self::Crash => crash::run(rig).await,
             Self::Groups => groups::run(rig).await,
+            Self::BulkRetry => bulk_retry::run(rig).await,
+            Self::Console => console::run(rig).await,
             Self::PlaybookDrain => playbook::drain(rig).await,
             Self::PlaybookLoop => playbook::plain_loop(rig).await,
             Self::PlaybookRetryLoop => playbook::retry_loop(rig).await,

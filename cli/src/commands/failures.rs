@@ -4,7 +4,7 @@ use retake_proto::{ListFailuresResponse, list_failures_response::Group};
 use crate::{
     exit::Exit,
     flags::{ClientFlags, FilterFlags},
-    show::{note, print_message, print_table, text},
+    show::{note, print_rows, text},
 };
 
 #[derive(Args)]
@@ -20,14 +20,8 @@ impl Failures {
     pub async fn run(self) -> anyhow::Result<Exit> {
         let ListFailuresResponse { groups, unexamined } =
             self.client.connect().await?.failures(self.filter.filter()).await?;
-        if self.client.json {
-            groups.iter().try_for_each(|group| print_message("ListFailuresResponse.Group", group))?;
-        } else if groups.is_empty() {
-            note("No failed jobs match.");
-        } else {
-            let header = ["JOBS", "QUEUE", "ERROR TYPE", "LATEST", "MESSAGE"].map(String::from);
-            print_table([header].into_iter().chain(groups.iter().map(row)))?;
-        }
+        let table = (["JOBS", "QUEUE", "ERROR TYPE", "LATEST", "MESSAGE"], row);
+        print_rows(self.client.json.then_some("ListFailuresResponse.Group"), &groups, table, "No failed jobs match.")?;
         if unexamined > 0 {
             note(format_args!("These are a sample: {unexamined} more failed jobs were not looked at."));
         }

@@ -5,6 +5,7 @@ pub mod failures;
 pub mod inspect;
 pub mod list;
 pub mod operate;
+pub mod overview;
 pub mod playbook;
 pub mod queue;
 pub mod run;

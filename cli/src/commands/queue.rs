@@ -3,6 +3,7 @@
 use clap::{Args, Subcommand};
 use retake_proto::{Breaker, Hold, JobState, Queue, QueueSettings, Rate, time};
 
+use super::overview;
 use crate::{
     exit::Exit,
     flags::ClientFlags,
@@ -11,6 +12,8 @@ use crate::{
 
 #[derive(Subcommand)]
 pub enum Queues {
+    /// List the queues, with their counts and what holds their jobs back
+    List(overview::ListQueues),
     /// Show a queue's counts and settings, and what holds its jobs back
     Get(Named),
     /// Change the settings that are given, at once, and leave the others
@@ -66,6 +69,7 @@ impl Queues {
     pub async fn run(self) -> anyhow::Result<Exit> {
         let paused = |paused| Some(QueueSettings { paused: Some(paused), ..QueueSettings::default() });
         let (Named { name, client: flags }, change) = match self {
+            Self::List(command) => return command.run().await,
             Self::Get(queue) => (queue, None),
             Self::Set { queue, settings } => (queue, Some(settings.into())),
             Self::Pause(queue) => (queue, paused(true)),

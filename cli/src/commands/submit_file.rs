@@ -107,12 +107,15 @@ fn parse(line: &str, defaults: &DynamicMessage) -> Result<JobSpec, String> {
     let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(line)
         .map_err(|error| format!("invalid JSON at column {}: {}", error.column(), without_place(&error)))?;
     let input = fields.remove("input");
-    let mut spec = defaults.clone();
-    for (name, value) in fields {
+    let (mut spec, kind) = (defaults.clone(), defaults.descriptor());
+    for (name, value) in fields.into_iter().filter(|(_, value)| value.get() != "null") {
         let field = MapDeserializer::<_, serde_json::Error>::new([(name.as_str(), value)].into_iter());
-        let given = DynamicMessage::deserialize(defaults.descriptor(), field)
+        let given = DynamicMessage::deserialize(kind.clone(), field)
             .map_err(|error| format!("{name}: {}", without_place(&error)))?;
-        given.fields().for_each(|(field, value)| spec.set_field(&field, value.clone()));
+        // Found by name, since a 0 or an empty text leaves no trace in `given`.
+        if let Some(field) = kind.get_field_by_json_name(&name).or_else(|| kind.get_field_by_name(&name)) {
+            spec.set_field(&field, given.get_field(&field).into_owned());
+        }
     }
     let spec: JobSpec = spec.transcode_to().map_err(|error| error.to_string())?;
     Ok(JobSpec { input: input.map_or(spec.input, |input| input.get().to_owned()), ..spec })

@@ -49,3 +49,18 @@ pub fn print_table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) 
     let table = table.into_inner().map_err(|error| io::Error::other(error.to_string()))?;
     String::from_utf8_lossy(&table).lines().try_for_each(|line| print(line.trim_end()))
 }
+
+/// Prints each item as JSON if its type is given, and otherwise a table, or the note `none` in place of an empty one.
+pub fn print_rows<M: Message, const N: usize>(
+    json_type: Option<&str>,
+    items: &[M],
+    (header, row): ([&str; N], impl Fn(&M) -> [String; N]),
+    none: &str,
+) -> anyhow::Result<()> {
+    match json_type {
+        Some(name) => items.iter().try_for_each(|item| print_message(name, item))?,
+        None if items.is_empty() => note(none),
+        None => print_table([header.map(String::from)].into_iter().chain(items.iter().map(row)))?,
+    }
+    Ok(())
+}

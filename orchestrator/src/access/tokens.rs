@@ -43,22 +43,30 @@ impl Tokens {
             bail!("a token is written NAME:SCOPE:SECRET");
         };
         retake_proto::limits::check_name("the name", name)?;
+        let hook = scope.strip_prefix("hook=").map(str::trim);
+        hook.map(|hook| retake_proto::limits::check_name("the hook", hook)).transpose()?;
         let scope = match scope {
             "read" => Scope::Read,
             "submit" => Scope::Submit,
             "work" => Scope::Work,
             "admin" => Scope::Admin,
-            _ => bail!("the scope must be read, submit, work or admin"),
+            _ if hook.is_some() => Scope::Hook,
+            _ => bail!("the scope must be read, submit, work, admin or hook=NAME"),
         };
         ensure!(secret.len() >= SHORTEST_SECRET, "the secret must be at least {SHORTEST_SECRET} characters");
         ensure!(secret.bytes().all(|byte| byte.is_ascii_graphic()), "the secret must be ASCII, without spaces");
         ensure!(self.find(secret).is_none(), "an earlier token has the same secret");
-        self.0.push((secret.to_owned(), Caller { name: Some(Arc::from(name)), scope }));
+        self.0.push((secret.to_owned(), Caller { name: Some(Arc::from(name)), scope, hook: hook.map(Arc::from) }));
         Ok(())
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Each secret, and whose it is.
+    pub(super) fn all(&self) -> impl Iterator<Item = &(String, Caller)> {
+        self.0.iter()
     }
 
     /// Takes the same time whichever token matches, and however nearly.

@@ -18,7 +18,7 @@ impl Api {
         select::states(&filter, &[JobState::Failed], "failures are the jobs that have failed")?;
         let filter = JobFilter { state: JobState::Failed.into(), ..filter };
         let (store, mut response) = (&self.replica.store, ListFailuresResponse::default());
-        for queue in self.queues_of(&filter).await? {
+        for queue in self.queues_of(&filter.queue).await? {
             let members = self.members(&queue, Table::Failed, MOST_EXAMINED + 1).await?;
             let keys: Vec<_> = members.into_iter().map(|(_, key)| key).collect();
             if keys.len() > MOST_EXAMINED {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use futures_util::{StreamExt, future::try_join_all, stream::BoxStream};
 use retake_proto::{
     self as proto, CancelJobRequest, CancelJobResponse, ChangeJobsRequest, ChangeJobsResponse, DeleteJobRequest,
-    DeleteJobResponse, GetJobLogRequest, GetJobLogResponse, GetJobRequest, GetJobResponse, Invalid, JobAction,
-    ListFailuresRequest, ListFailuresResponse, ListJobsRequest, ListJobsResponse, RetryJobRequest, RetryJobResponse,
-    RunJobNowRequest, RunJobNowResponse, SkipStepRequest, SkipStepResponse, SubmitJobRequest, SubmitJobResponse,
-    SubmitJobsRequest, SubmitJobsResponse, WatchJobRequest, WatchJobResponse, get_job_log_response::Line,
-    job_service_server::JobService, json, limits, submit_jobs_response,
+    DeleteJobResponse, GetJobLogRequest, GetJobLogResponse, GetJobRequest, GetJobResponse, GetJobStepsRequest,
+    GetJobStepsResponse, Invalid, JobAction, ListFailuresRequest, ListFailuresResponse, ListJobsRequest,
+    ListJobsResponse, RetryJobRequest, RetryJobResponse, RunJobNowRequest, RunJobNowResponse, SkipStepRequest,
+    SkipStepResponse, SubmitJobRequest, SubmitJobResponse, SubmitJobsRequest, SubmitJobsResponse, WatchJobRequest,
+    WatchJobResponse, get_job_log_response::Line, job_service_server::JobService, json, limits, submit_jobs_response,
 };
 use tonic::{Request, Response, Status};
 
@@ -78,6 +78,11 @@ impl JobService for Api {
             Ok(GetJobLogResponse { lines: log::lines(&stream).into_iter().map(line).collect() })
         })
         .await
+    }
+
+    async fn get_job_steps(&self, request: Request<GetJobStepsRequest>) -> Rpc<GetJobStepsResponse> {
+        let id = request.get_ref().id.parse()?;
+        self.answer(async { Ok(GetJobStepsResponse { steps: self.steps(&self.read(&id).await?).await }) }).await
     }
 
     async fn cancel_job(&self, request: Request<CancelJobRequest>) -> Rpc<CancelJobResponse> {

@@ -2,17 +2,23 @@
 
 mod bulk;
 mod failures;
+pub mod http;
 mod jobs;
 mod list;
+mod overview;
 mod playbooks;
 mod queues;
 mod schedules;
 mod select;
+mod steps;
 mod submit;
 mod view;
 mod watch;
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 pub use submit::new_job;
 use tokio::sync::Semaphore;
@@ -34,6 +40,11 @@ type Rpc<T> = Result<Response<T>, Status>;
 impl Api {
     pub fn new(replica: Arc<Replica>) -> Self {
         Self { replica, submit_budget: Arc::new(Semaphore::new(SUBMIT_BUDGET)) }
+    }
+
+    /// By Redis's clock.
+    pub fn now(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_micros(self.replica.store.clock.now())
     }
 
     /// Answers with `work`, or with UNAVAILABLE as soon as Redis is known to be away.

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use retake_proto::{
-    GetQueueRequest, GetQueueResponse, Hold, Invalid, JobState, Queue, QueueSettings, Rate, UpdateQueueRequest,
-    UpdateQueueResponse, limits, queue_service_server::QueueService, time,
+    GetQueueRequest, GetQueueResponse, GetThroughputRequest, GetThroughputResponse, Hold, Invalid, JobState,
+    ListQueuesRequest, ListQueuesResponse, ListWorkersRequest, ListWorkersResponse, Queue, QueueSettings, Rate,
+    UpdateQueueRequest, UpdateQueueResponse, limits, queue_service_server::QueueService, time,
 };
 use tokio::sync::oneshot;
 use tonic::Request;
@@ -39,6 +40,18 @@ impl QueueService for Api {
             Ok(UpdateQueueResponse { queue: Some(self.describe(name).await) })
         })
         .await
+    }
+
+    async fn list_queues(&self, request: Request<ListQueuesRequest>) -> Rpc<ListQueuesResponse> {
+        self.answer(self.queue_page(request.into_inner())).await
+    }
+
+    async fn list_workers(&self, request: Request<ListWorkersRequest>) -> Rpc<ListWorkersResponse> {
+        self.answer(self.worker_page(request.into_inner())).await
+    }
+
+    async fn get_throughput(&self, request: Request<GetThroughputRequest>) -> Rpc<GetThroughputResponse> {
+        self.answer(self.throughput(request.into_inner())).await
     }
 }
 

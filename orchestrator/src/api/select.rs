@@ -48,8 +48,9 @@ pub(super) fn states(filter: &JobFilter, possible: &[JobState], needs: &str) -> 
 }
 
 impl Api {
-    pub(super) async fn queues_of(&self, filter: &JobFilter) -> Result<Vec<String>, Status> {
-        match filter.queue.as_str() {
+    /// Every queue, if `queue` is empty.
+    pub(super) async fn queues_of(&self, queue: &str) -> Result<Vec<String>, Status> {
+        match queue {
             "" => self.replica.promptly(async { Ok(self.replica.store.queues().await) }).await,
             queue => Ok(vec![queue.to_owned()]),
         }
@@ -83,7 +84,7 @@ impl Api {
 
     pub(super) async fn select(&self, selection: &Selection<'_>) -> Result<Vec<Page>, Status> {
         let mut pages = Vec::new();
-        for queue in self.queues_of(selection.filter).await? {
+        for queue in self.queues_of(&selection.filter.queue).await? {
             if selection.states.iter().all(|state| state.has_ended()) {
                 self.select_ended(selection, &queue, &mut pages).await?;
             } else {

@@ -21,7 +21,7 @@ use super::{intake, outlay};
 use crate::{
     access::{self, Tokens},
     api::Api,
-    observe,
+    console, hooks, observe,
     replica::Replica,
     workers::Workers,
 };
@@ -34,12 +34,15 @@ const QUESTION: usize = 1 << 10;
 pub fn all(replica: &Arc<Replica>, tokens: Tokens) -> anyhow::Result<Routes> {
     let api = Api::new(replica.clone());
     let metrics = observe::metrics_route(replica, &api);
+    let tokens = Arc::new(tokens);
     let calls = Routes::new(JobServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST))
         .add_service(PlaybookServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST))
         .add_service(ScheduleServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST))
-        .add_service(QueueServiceServer::new(api))
+        .add_service(QueueServiceServer::new(api.clone()))
         .add_service(WorkerServiceServer::new(Workers(replica.clone())).max_decoding_message_size(limits::REQUEST))
         .into_axum_router()
+        .merge(hooks::routes(api.clone()))
+        .merge(console::routes(api, tokens.clone()))
         .layer(from_fn_with_state(intake::budget(), intake::meter))
         .layer(from_fn_with_state(outlay::budgets(), outlay::meter));
 
@@ -56,11 +59,8 @@ pub fn all(replica: &Arc<Replica>, tokens: Tokens) -> anyhow::Result<Routes> {
         .add_service(reflection().build_v1alpha()?.max_decoding_message_size(QUESTION))
         .into_axum_router();
 
-    let router = grpc
-        .merge(probes(replica))
-        .merge(metrics)
-        .fallback(unknown)
-        .layer(from_fn_with_state(Arc::new(tokens), access::gate));
+    let router =
+        grpc.merge(probes(replica)).merge(metrics).fallback(unknown).layer(from_fn_with_state(tokens, access::gate));
     Ok(Routes::from(router).prepare())
 }
 

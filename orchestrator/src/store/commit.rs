@@ -11,6 +11,7 @@ use super::{
     Store, hints,
     keys::{SEPARATOR, Table},
     parse, read,
+    throughput::Departures,
 };
 use crate::{
     clock::{Micros, or_never},
@@ -54,6 +55,7 @@ pub struct Commit {
     pub insists: bool,
     sections: Vec<Section>,
     counts: BTreeMap<&'static str, i64>,
+    pub(super) departures: Departures,
     /// Command, job key, segment and argument, in order.
     pub(super) log_commands: Vec<(&'static str, Key, u8, Option<Vec<u8>>)>,
     changed: Vec<u8>,
@@ -153,7 +155,7 @@ impl Store {
     pub async fn commit(&self, queue: &str, sequence: Micros, mut commit: Commit) -> Verdict {
         commit.sections.sort_by_key(|section| section.verb);
         let tables = FIXED_TABLES.into_iter().chain(commit.sections.iter().map(|section| section.table));
-        let tables: IndexSet<_> = tables.chain([Table::Meta]).collect();
+        let tables: IndexSet<_> = tables.chain([Table::Meta]).chain(commit.departures.table()).collect();
         let call = |script, mode| self.commit_call(script, (queue, &tables), sequence, &commit, mode);
         loop {
             let (sent, mode) = (Instant::now(), if commit.insists { "insist" } else { "" });
@@ -230,6 +232,9 @@ impl Store {
         }
         for (field, change) in commit.counts.iter().filter(|(_, change)| **change != 0) {
             call.arg("HINCRBY").arg(number(Table::Meta)).arg(2).arg(field).arg(change);
+        }
+        for (field, jobs) in commit.departures.recent(self.clock.now()) {
+            call.arg("HINCRBY").arg(number(Table::Departed)).arg(2).arg(field).arg(jobs);
         }
         if commit.reconfigures {
             let timers = self.keys.table(queue, Table::GroupTimers);

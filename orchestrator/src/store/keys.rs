@@ -45,6 +45,9 @@ pub enum Table {
     Succeeded,
     Failed,
     Cancelled,
+    /// Hash: `<minute>:<state>` → jobs that ended in that minute, within the last hour, and have since been
+    /// retried or removed.
+    Departed,
     /// Sorted set: job key by `State.alarm`.
     Alarms,
     /// Sorted set: letter number by the time at which it is delivered again.
@@ -87,6 +90,7 @@ impl Table {
             Self::Succeeded => "succeeded",
             Self::Failed => "failed",
             Self::Cancelled => "cancelled",
+            Self::Departed => "departed",
             Self::Alarms => "alarms",
             Self::Outbox => "outbox",
             Self::Letters => "letters",

@@ -12,6 +12,7 @@ mod read;
 mod scan;
 mod schedules;
 mod survey;
+pub mod throughput;
 mod tickets;
 mod write;
 

@@ -63,6 +63,7 @@ impl Commit {
     fn reindex(&mut self, key: &str, before: Option<&Job>, after: Option<&Job>) {
         let placements = |job: Option<&Job>| job.map(keys::placements).unwrap_or_default();
         for (old, new) in placements(before).into_iter().zip(placements(after)).filter(|(old, new)| old != new) {
+            old.into_iter().for_each(|(table, score)| self.departures.note(table, score));
             if let Some((table, _)) = old.filter(|&(table, _)| new.is_none_or(|(new, _)| new != table)) {
                 self.section(Verb::Zrem, table).push(key.as_bytes());
             }

@@ -9,6 +9,7 @@ mod client;
 mod dev;
 mod exec;
 mod observe;
+mod operations;
 mod playbook;
 mod queue_limits;
 mod retries;

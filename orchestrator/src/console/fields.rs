@@ -1,0 +1,81 @@
+//! A form's fields as they were typed, so that a refused form can be shown again.
+
+use std::{collections::BTreeMap, str::FromStr};
+
+use axum::{
+    extract::{FromRequest, Request},
+    http::{Method, StatusCode},
+};
+use retake_proto::{Invalid, limits, time};
+
+use crate::{access::Caller, api::http};
+
+/// A form escapes a byte as three, and holds up to an input and a playbook.
+const LARGEST_FORM: usize = 7 * limits::PAYLOAD;
+const LARGEST_SIGN_IN: usize = 16 << 10;
+
+#[derive(Default)]
+pub struct Fields(BTreeMap<String, String>);
+
+impl<S: Sync> FromRequest<S> for Fields {
+    type Rejection = (StatusCode, String);
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Self::Rejection> {
+        if request.method() != Method::POST {
+            return Ok(Self::parse(request.uri().query().unwrap_or_default().as_bytes()));
+        }
+        let limit = if request.extensions().get::<Caller>().is_some() { LARGEST_FORM } else { LARGEST_SIGN_IN };
+        let body = http::read_body(request.into_body(), limit).await;
+        body.map(|body| Self::parse(&body)).map_err(|refusal| (http::status_code(&refusal), refusal.message().into()))
+    }
+}
+
+impl<'a> FromIterator<(&'a str, String)> for Fields {
+    fn from_iter<I: IntoIterator<Item = (&'a str, String)>>(fields: I) -> Self {
+        Self(fields.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
+    }
+}
+
+impl Fields {
+    /// A browser sends each line break as CRLF, whatever was typed.
+    fn parse(form: &[u8]) -> Self {
+        Self(form_urlencoded::parse(form).map(|(name, value)| (name.into(), value.replace("\r\n", "\n"))).collect())
+    }
+
+    /// Exactly as sent. Empty if it was not.
+    pub fn raw(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", String::as_str)
+    }
+
+    pub fn is(&self, name: &str, value: &str) -> bool {
+        self.raw(name) == value
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        self.raw(name).trim().to_owned()
+    }
+
+    pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, Invalid> {
+        self.parsed(name, |text| text.parse().map_err(|_| "must be a whole number, within its range".to_owned()))
+    }
+
+    pub fn duration(&self, name: &str) -> Result<Option<prost_types::Duration>, Invalid> {
+        let parse = |text: &str| humantime::parse_duration(text).map(time::to_proto);
+        self.parsed(name, |text| parse(text).map_err(|_| "must be a duration, such as 30s, 5m or 1h 30m".to_owned()))
+    }
+
+    /// `NAME=VALUE` pairs, separated by commas.
+    pub fn labels(&self, name: &str) -> Result<BTreeMap<String, String>, Invalid> {
+        let pair = |pair: &str| pair.split_once('=').map(|(name, value)| (name.trim().into(), value.trim().into()));
+        let pairs =
+            |text: &str| text.split(',').filter(|pair| !pair.trim().is_empty()).map(pair).collect::<Option<_>>();
+        let labels = self.parsed(name, |text| pairs(text).ok_or("must be NAME=VALUE, with commas between".to_owned()));
+        labels.map(Option::unwrap_or_default)
+    }
+
+    /// `None` for a field that was left empty.
+    fn parsed<T>(&self, name: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, Invalid> {
+        let text = Some(self.raw(name).trim()).filter(|text| !text.is_empty());
+        text.map(parse).transpose().map_err(|problem| Invalid::new(name, problem))
+    }
+}

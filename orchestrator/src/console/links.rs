@@ -1,0 +1,25 @@
+//! Addresses that hold users' text.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':');
+
+pub fn job(id: &str) -> String {
+    format!("/jobs/{}", utf8_percent_encode(id, ESCAPED))
+}
+
+pub fn queue(name: &str) -> String {
+    format!("/queues/{}", utf8_percent_encode(name, ESCAPED))
+}
+
+/// The job list. Either may be empty.
+pub fn jobs(queue: &str, state: &str) -> String {
+    with_query("/jobs", [("queue", queue), ("state", state)])
+}
+
+/// Empty values are left out.
+pub fn with_query<'a>(path: &str, fields: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    let fields = fields.into_iter().filter(|(_, value)| !value.is_empty());
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+    if query.is_empty() { path.to_owned() } else { format!("{path}?{query}") }
+}

@@ -1,0 +1,82 @@
+//! The console: pages rendered on the server from the answers of the gRPC methods, and forms that call them.
+//!
+//! Every route here is listed in `access/pages.rs`, which gives it the scopes of its method.
+
+mod actions;
+mod bulk;
+mod chart;
+mod fields;
+mod filter;
+mod job;
+mod jobs;
+mod links;
+mod overview;
+mod queue;
+mod schedules;
+mod sign_in;
+mod submit;
+mod timeline;
+mod visit;
+mod words;
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    http::{HeaderValue, header},
+    middleware::map_response,
+    response::Response,
+    routing::{get, post},
+};
+
+use crate::{access::Tokens, api::Api};
+
+/// Only the console's own files run or load, so markup that slipped into a page could still do nothing.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+                      form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+pub fn routes(api: Api, tokens: Arc<Tokens>) -> Router {
+    let asset = |kind: &'static str, text: &'static str| get(([(header::CONTENT_TYPE, kind)], text));
+    let entrance = Router::new()
+        .route("/sign-in", get(sign_in::form).post(sign_in::enter))
+        .route("/sign-out", post(sign_in::leave))
+        .route("/assets/console.css", asset("text/css; charset=utf-8", include_str!("assets/console.css")))
+        .route("/assets/console.js", asset("text/javascript; charset=utf-8", include_str!("assets/console.js")))
+        .route("/assets/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
+        .with_state(tokens);
+    Router::new()
+        .route("/", get(overview::page))
+        .route("/queues/{name}", get(queue::page))
+        .route("/jobs", get(jobs::list))
+        .route("/jobs/{*id}", get(job::page))
+        .route("/failures", get(jobs::failures))
+        .route("/schedules", get(schedules::page))
+        .route("/submit", get(submit::form).post(submit::send))
+        .route("/bulk", get(bulk::count).post(bulk::run))
+        .route("/new-schedule", get(schedules::form).post(schedules::create))
+        .route("/actions/cancel", post(actions::cancel))
+        .route("/actions/retry", post(actions::retry))
+        .route("/actions/skip", post(actions::skip))
+        .route("/actions/run-now", post(actions::run_now))
+        .route("/actions/delete", post(actions::delete))
+        .route("/actions/pause-queue", post(queue::pause))
+        .route("/actions/update-queue", post(queue::update))
+        .route("/actions/pause-schedule", post(schedules::pause))
+        .route("/actions/resume-schedule", post(schedules::resume))
+        .route("/actions/delete-schedule", post(schedules::delete))
+        .with_state(api)
+        .merge(entrance)
+        .layer(map_response(harden))
+}
+
+async fn harden(mut response: Response) -> Response {
+    let headers = [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        // With no referrer at all, a browser would not name a form's origin either.
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}

@@ -1,0 +1,85 @@
+//! The form that submits a job. A new schedule's form has the same fields.
+
+use askama::Template;
+use axum::response::Response;
+use rand::distr::{Alphanumeric, SampleString};
+use retake_proto::{
+    Exponential, Invalid, JobSpec, RetryPolicy, SubmitJobRequest,
+    job_service_server::JobService,
+    job_spec::{Body, Start},
+    policy::Policy,
+};
+use tonic::Status;
+
+use super::{
+    fields::Fields,
+    links,
+    visit::{Frame, Visit},
+};
+
+const FRAME: Frame = Frame { title: "Submit a job", section: "/submit", live: None };
+
+#[derive(Template)]
+#[template(path = "submit.html")]
+struct Form<'a> {
+    fields: &'a Fields,
+    /// The job's key unless one is typed, so that a double click submits one job.
+    spare_key: String,
+    problem: &'a str,
+}
+
+pub async fn form(visit: Visit, fields: Fields) -> Response {
+    visit.page(FRAME, Ok(Form::new(&fields, "")))
+}
+
+pub async fn send(visit: Visit, fields: Fields) -> Response {
+    let submit = async {
+        let key = Some(fields.text("key")).filter(|key| !key.is_empty()).unwrap_or_else(|| fields.text("spare_key"));
+        let job = JobSpec { key, start: fields.duration("delay")?.map(Start::Delay), ..fields.job()? };
+        let submitted = visit.api.submit_job(visit.call(SubmitJobRequest { job: Some(job), wait: false })).await?;
+        Ok::<_, Status>(submitted.into_inner().job.unwrap_or_default().id)
+    };
+    match submit.await {
+        Ok(id) => visit.done(Ok(()), &links::job(&id)),
+        Err(refusal) => visit.refused(FRAME, &refusal, &Form::new(&fields, refusal.message())),
+    }
+}
+
+impl<'a> Form<'a> {
+    fn new(fields: &'a Fields, problem: &'a str) -> Self {
+        Self { fields, spare_key: Alphanumeric.sample_string(&mut rand::rng(), 16), problem }
+    }
+}
+
+impl Fields {
+    /// What `job_fields.html` holds.
+    pub fn job(&self) -> Result<JobSpec, Invalid> {
+        Ok(JobSpec {
+            body: Some(match self.raw("kind") {
+                "text" => Body::Playbook(self.raw("playbook").to_owned()),
+                "stored" => Body::PlaybookName(self.text("body")),
+                _ => Body::Handler(self.text("body")),
+            }),
+            input: self.text("input"),
+            queue: self.text("queue"),
+            retry: self.retry()?,
+            attempt_timeout: self.duration("attempt_timeout")?,
+            timeout: self.duration("timeout")?,
+            priority: self.number("priority")?.unwrap_or_default(),
+            group: self.text("group"),
+            labels: self.labels("labels")?,
+            ..JobSpec::default()
+        })
+    }
+
+    /// Whichever of the count and the wait is left empty stays as a handler's default has it.
+    fn retry(&self) -> Result<Option<RetryPolicy>, Invalid> {
+        let (attempts, delay) = (self.number("attempts")?, self.duration("retry_delay")?);
+        Ok((attempts.is_some() || delay.is_some()).then(|| RetryPolicy {
+            attempts: attempts.or(Policy::HANDLER_DEFAULT.attempts.map(u32::cast_signed)),
+            delay,
+            exponential: delay.is_none().then(Exponential::default),
+            ..RetryPolicy::default()
+        }))
+    }
+}

@@ -1,0 +1,107 @@
+//! Webhooks.
+
+use retake_proto::{JobFilter, limits};
+use retake_tests::{Process, Stack};
+use serde_json::json;
+
+use super::{guarded, http, secret};
+
+const JSON: &str = "Content-Type: application/json; charset=utf-8";
+const FORM: &str = "Content-Type: application/x-www-form-urlencoded";
+
+async fn with_hooks(stack: Stack) -> Stack {
+    stack.client.put_playbook("echo", "steps: [{return: '${{ input }}'}]").await.unwrap();
+    stack
+        .client
+        .put_playbook("refuse", "steps: [{throw: {type: NoStock, message: sold out, business: true}}]")
+        .await
+        .unwrap();
+    stack
+}
+
+#[tokio::test]
+async fn a_hook_starts_its_playbook_with_the_body_as_input() {
+    let stack = with_hooks(Stack::start().await).await;
+    let exact = "{ \"n\": 18446744073709551616 }\r\n";
+    for (kind, body, input) in [
+        (JSON, exact, exact),
+        (JSON, "\u{feff}[1]", "[1]"),
+        (JSON, "", ""),
+        (FORM, "name=Ada+L%C3%B6&tag=a&tag=b\n", r#"{"name":"Ada Lö","tag":["a","b"]}"#),
+        (FORM, r#"{"sent": "by curl -d"}"#, r#"{"sent": "by curl -d"}"#),
+    ] {
+        let answer = http(&stack.server, "POST /hooks/echo", &[kind], body).await;
+        assert_eq!(answer.status, 202, "{}", answer.body);
+        assert_eq!(stack.client.get(answer.json()["id"].as_str().unwrap()).await.unwrap().spec.unwrap().input, input);
+    }
+}
+
+#[tokio::test]
+async fn with_wait_a_hook_answers_with_the_result() {
+    let stack = with_hooks(Stack::start().await).await;
+    let _worker = Process::spawn(&mut stack.server.command(&["worker"]));
+    let answer = http(&stack.server, "POST /hooks/echo?wait=true", &[JSON], r#"{"a": 1}"#).await;
+    assert_eq!(
+        (answer.status, &answer.json()["state"], &answer.json()["output"]),
+        (200, &json!("succeeded"), &json!({"a": 1}))
+    );
+    let answer = http(&stack.server, "POST /hooks/refuse?wait=true", &[], "").await;
+    let error = json!({"type": "NoStock", "message": "sold out", "business": true});
+    assert_eq!((answer.status, &answer.json()["error"]), (422, &error));
+}
+
+#[tokio::test]
+async fn a_redelivery_gives_the_same_job_on_the_same_hook_alone() {
+    let stack = with_hooks(Stack::start().await).await;
+    let deliver = async |line, body| http(&stack.server, line, &[JSON, "Idempotency-Key: evt_1"], body).await;
+    let (first, again) = (deliver("POST /hooks/echo", "1").await, deliver("POST /hooks/echo", "1").await);
+    assert_eq!((again.status, again.json()), (202, first.json()));
+    let other = deliver("POST /hooks/refuse", "1").await;
+    assert!(other.status == 202 && other.json() != first.json());
+    let changed = deliver("POST /hooks/echo", "2").await;
+    assert!(changed.status == 409 && changed.body.contains("Idempotency-Key"), "{}", changed.body);
+}
+
+#[tokio::test]
+async fn a_bad_delivery_is_refused_with_its_cause_and_starts_nothing() {
+    let stack = with_hooks(Stack::start().await).await;
+    let (large, long_key) = (vec![b'1'; limits::PAYLOAD + 1], format!("Idempotency-Key: {}", "k".repeat(200)));
+    for (path, header, body, status, cause) in [
+        ("echo", JSON, &b"{\"a\":"[..], 400, "body: invalid JSON"),
+        ("echo", JSON, b"\"\xff\"", 400, "not UTF-8"),
+        ("echo", FORM, b"name=%F6", 400, "not UTF-8"),
+        ("echo", JSON, &large, 413, "limit of 1 MiB"),
+        ("echo", "Content-Type: application/xml", b"<a/>", 415, "application/xml"),
+        ("echo", &long_key, b"1", 400, "Idempotency-Key: 200 bytes"),
+        ("echo?wait=soon", JSON, b"1", 400, "wait: must be"),
+        ("missing", JSON, b"1", 404, "no playbook is stored as missing"),
+        ("echo", "Origin: http://other.test", b"1", 403, "another site"),
+    ] {
+        let answer = http(&stack.server, &format!("POST /hooks/{path}"), &[header], body).await;
+        assert!(answer.status == status && answer.body.contains(cause), "{cause}: {} {}", answer.status, answer.body);
+    }
+    assert_eq!(futures_util::StreamExt::count(stack.client.list(JobFilter::default())).await, 0);
+}
+
+#[tokio::test]
+async fn a_hooks_token_opens_that_hook_and_nothing_else() {
+    let stack =
+        with_hooks(guarded(&[("ops", "admin"), ("shop", "hook=echo"), ("app", "submit"), ("eye", "read")]).await).await;
+    for (name, line, status) in [
+        ("shop", "POST /hooks/echo", 202),
+        ("shop", "POST /hooks/refuse", 403),
+        ("shop", "POST /hooks/echo2", 403),
+        ("shop", "GET /jobs", 403),
+        ("shop", "POST /retake.v1.JobService/SubmitJob", 403),
+        ("app", "POST /hooks/refuse", 202),
+        ("eye", "POST /hooks/echo", 403),
+        ("nobody", "POST /hooks/echo", 401),
+    ] {
+        let answer = http(&stack.server, line, &[&format!("Authorization: Bearer {}", secret(name))], "").await;
+        assert_eq!(answer.status, status, "{name}: {line}");
+    }
+    for (name, status) in [("shop", 202), ("ops", 401)] {
+        let answer = http(&stack.server, &format!("POST /hooks/echo?token={}", secret(name)), &[], "").await;
+        assert_eq!(answer.status, status, "{name}");
+    }
+}
