@@ -1,6 +1,7 @@
 """Installs and upgrades the Helm chart on the API server of KUBECONFIG, and runs jobs through its containers."""
 
 import json
+import re
 import secrets
 
 from node import Node
@@ -97,12 +98,15 @@ def start_sentinel(rig: Rig) -> dict[str, str]:
     return {"url": f"rediss://:data@127.0.0.1:{sentinel}", "sentinel-password": "watch"}
 
 
-def every_pod_passes_the_restricted_profile(_: Rig) -> None:
+def every_pod_passes_the_restricted_profile(rig: Rig) -> None:
     run(["kubectl", "create", "namespace", "restricted"])
     run(["kubectl", "label", "namespace", "restricted", "pod-security.kubernetes.io/warn=restricted"])
     kinds = {name.split("/")[0].split(".")[0] for name in restricted_objects() | restricted_objects(*FULL)}
     workloads = {"deployment", "statefulset", "pod", "horizontalpodautoscaler", "poddisruptionbudget"}
     assert kinds == workloads | {"secret", "service", "ingress", "networkpolicy", "servicemonitor"}
+    for example in re.findall("```yaml\n(.*?)```", (ROOT / "docs/kubernetes.md").read_text(), re.DOTALL):
+        (rig.directory / "values.yaml").write_text(example)
+        assert restricted_objects("--values", str(rig.directory / "values.yaml")) > restricted_objects()
 
 
 def a_mistake_in_the_values_is_refused_by_name(_: Rig) -> None:
