@@ -1,6 +1,6 @@
 //! The worker processes, as the benchmark sees them.
 
-use std::{env, process::Stdio, time::Duration};
+use std::{ffi::OsString, path::PathBuf, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::{StreamExt, stream, stream::BoxStream, stream::SelectAll};
@@ -14,26 +14,30 @@ use tokio::{
 use crate::worker::{Moment, Word};
 
 /// Longer than the slowest recovery that is still worth a figure.
-const PATIENCE: Duration = Duration::from_secs(70);
+const PATIENCE: Duration = Duration::from_secs(100);
 
 pub struct Crew {
-    server: String,
+    program: PathBuf,
+    /// Members take these in turn.
+    arguments: Vec<Vec<OsString>>,
     members: Vec<(Group, Child)>,
     /// How many of them have been told to start.
     started: usize,
     lines: SelectAll<BoxStream<'static, String>>,
+    /// The time that handlers with a set length took in all. Known once the workers are dismissed.
+    pub busy_seconds: f64,
 }
 
 impl Crew {
-    pub fn new(server: &str) -> Self {
-        Self { server: server.into(), members: Vec::new(), started: 0, lines: SelectAll::new() }
+    pub fn new(program: PathBuf, arguments: Vec<Vec<OsString>>) -> Self {
+        Self { program, arguments, members: Vec::new(), started: 0, lines: SelectAll::new(), busy_seconds: 0.0 }
     }
 
     /// Adds processes that do not connect until [`start`](Self::start).
     pub async fn hire(&mut self, count: usize) -> Result<()> {
         for _ in 0..count {
-            let mut command = Command::new(env::current_exe()?);
-            command.args(env::args_os().skip(1)).args(["--work-for", &self.server]);
+            let mut command = Command::new(&self.program);
+            command.args(&self.arguments[self.members.len() % self.arguments.len()]);
             let (group, mut child) = Group::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
             let lines = BufReader::new(child.stdout.take().context("no stdout")?).lines();
             let lines = stream::unfold(lines, async |mut lines| Some((lines.next_line().await.ok()??, lines)));
@@ -59,6 +63,10 @@ impl Crew {
 
     pub fn first(&self) -> &Child {
         &self.members[0].1
+    }
+
+    pub fn process_ids(&self) -> impl Iterator<Item = Option<u32>> {
+        self.members.iter().map(|(_, child)| child.id())
     }
 
     pub fn kill_first(&mut self) -> Result<()> {
@@ -87,7 +95,10 @@ impl Crew {
         order(&mut self.members).await?;
         let mut totals = vec![0; jobs];
         for _ in 0..self.members.len() {
-            let Word::Runs(runs) = self.word().await? else { bail!("a job ran more often than it should") };
+            let Word::Runs { runs, busy_seconds } = self.word().await? else {
+                bail!("a job ran more often than it should")
+            };
+            self.busy_seconds += busy_seconds;
             totals.iter_mut().zip(runs).for_each(|(total, runs)| *total += runs);
         }
         Ok(totals)

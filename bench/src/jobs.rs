@@ -12,6 +12,12 @@ pub struct Input {
     pad: String,
 }
 
+impl Input {
+    pub fn padded(i: usize, bytes: usize) -> Self {
+        Self { i, pad: "x".repeat(bytes) }
+    }
+}
+
 #[derive(Deserialize, Serialize)]
 pub struct Output {
     pub ok: usize,
@@ -19,7 +25,7 @@ pub struct Output {
 
 /// About 100 bytes.
 pub fn input(i: usize) -> Input {
-    Input { i, pad: "x".repeat(80) }
+    Input::padded(i, 80)
 }
 
 pub fn numbered(i: usize) -> NewJob {

@@ -1,8 +1,14 @@
 //! Runs one benchmark scenario and prints one JSON line. See bench/README.md.
 
+mod contender;
+mod cpu;
 mod crew;
+mod driver;
 mod figures;
 mod jobs;
+mod knobs;
+mod load;
+mod peer;
 mod redis_meter;
 mod rig;
 mod scenarios;
@@ -11,10 +17,11 @@ mod worker;
 use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result};
-use clap::{Args, Parser};
+use clap::Parser;
+use knobs::Knobs;
+use peer::PeerFlags;
 use rig::Rig;
 use scenarios::Scenario;
-use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::{runtime::Builder, time::timeout};
 
@@ -37,28 +44,8 @@ pub struct Plan {
     /// Makes this process a worker of the orchestrator at that URL
     #[arg(long, hide = true)]
     work_for: Option<String>,
-}
-
-#[derive(Args, Serialize)]
-pub struct Knobs {
-    #[arg(long, env = "BENCH_WORKERS", default_value = "1")]
-    workers: NonZeroUsize,
-    #[arg(long, env = "BENCH_SLOTS", default_value_t = 2_000)]
-    slots: u32,
-    #[arg(long, env = "BENCH_LANES", default_value = "4")]
-    lanes: NonZeroUsize,
-    #[arg(long, env = "BENCH_THREADS", default_value = "1")]
-    threads: NonZeroUsize,
-    #[arg(long, env = "BENCH_SERVER_THREADS", default_value = "1")]
-    server_threads: NonZeroUsize,
-    #[arg(long, env = "BENCH_GROUPS", default_value = "10000")]
-    groups: NonZeroUsize,
-    #[arg(long, env = "BENCH_LOG_LEVEL", default_value = "error")]
-    log_level: String,
-    #[arg(long, env = "BENCH_METRICS", default_value_t = true, action = clap::ArgAction::Set)]
-    metrics: bool,
-    #[arg(long, env = "BENCH_TRACE_SHARE")]
-    trace_share: Option<f64>,
+    #[command(flatten)]
+    other: PeerFlags,
 }
 
 impl Plan {
@@ -72,6 +59,13 @@ fn main() -> Result<ExitCode> {
     if plan.scenario == Scenario::Cancel {
         plan.knobs.slots = plan.knobs.slots.max(plan.jobs().try_into()?);
     }
+    let peer_tuning = plan.other.tuning(plan.scenario);
+    if let Some(tuning) = peer_tuning {
+        plan.knobs.workers = tuning.workers.try_into()?;
+        plan.knobs.slots = tuning.slots;
+        plan.knobs.lanes = tuning.lanes.try_into()?;
+        plan.knobs.queues = NonZeroUsize::MIN;
+    }
     let threads = plan.knobs.threads.get();
     let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     let runtime = builder.worker_threads(threads).enable_all().build()?;
@@ -83,16 +77,21 @@ fn main() -> Result<ExitCode> {
     let measured = runtime.block_on(measure(&plan));
     let exit = if measured.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     let mut line = measured.unwrap_or_else(|error| json!({ "error": format!("{error:#}") }));
-    line["peer"] = json!("retake");
-    line["version"] = json!(env!("CARGO_PKG_VERSION"));
+    line["peer"] = plan.other.peer.map_or(json!("retake"), |peer| json!(peer));
+    line["version"] = json!(plan.other.peer.map_or(env!("CARGO_PKG_VERSION"), |peer| peer.version()));
     line["scenario"] = json!(plan.scenario);
     line["jobs"] = json!(plan.jobs());
-    line["tuning"] = json!(plan.knobs);
+    line["tuning"] = peer_tuning.map_or(json!(plan.knobs), |tuning| json!(tuning));
     println!("{line}");
     Ok(exit)
 }
 
 async fn measure(plan: &Plan) -> Result<Value> {
-    let run = async { plan.scenario.run(&mut Rig::start(plan).await?).await };
+    let run = async {
+        match plan.other.peer {
+            None => plan.scenario.run(&mut Rig::start(plan).await?).await,
+            Some(peer) => plan.scenario.run_on_any(&mut peer::rig(plan, peer).await?).await,
+        }
+    };
     timeout(LONGEST_RUN, run).await.context("the run took too long")?
 }

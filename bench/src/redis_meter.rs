@@ -1,23 +1,36 @@
-//! What Redis says of its own work.
+//! What Redis says of its own work. A Cluster's figures are the sums over its nodes.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use redis::{AsyncConnectionConfig, InfoDict, aio::MultiplexedConnection};
 
-pub struct RedisMeter(MultiplexedConnection);
+#[derive(Clone)]
+pub struct RedisMeter(Vec<MultiplexedConnection>);
 
 impl RedisMeter {
     pub async fn of_empty_database(url: &str) -> Result<Self> {
-        let patient = AsyncConnectionConfig::new().set_response_timeout(None);
-        let mut connection = redis::Client::open(url)?.get_multiplexed_async_connection_with_config(&patient).await?;
-        let keys = redis::cmd("DBSIZE").query_async::<u64>(&mut connection).await?;
-        ensure!(keys == 0, "the Redis database must be empty");
-        Ok(Self(connection))
+        let mut meter = Self(vec![connect(url).await?]);
+        if meter.sum("cluster", &["cluster_enabled"]).await? > 0.0 {
+            let nodes: String = redis::cmd("CLUSTER").arg("NODES").query_async(&mut meter.0[0]).await?;
+            let others = nodes.lines().filter(|node| !node.contains("myself"));
+            for address in others.filter_map(|node| node.split([' ', '@']).nth(1)) {
+                meter.0.push(connect(&format!("redis://{address}")).await?);
+            }
+        }
+        for node in &mut meter.0 {
+            ensure!(redis::cmd("DBSIZE").query_async::<u64>(node).await? == 0, "the Redis database must be empty");
+        }
+        Ok(meter)
     }
 
     pub async fn cpu_seconds(&self) -> Result<f64> {
         self.sum("cpu", &["used_cpu_user", "used_cpu_sys"]).await
+    }
+
+    /// Those that scripts call are included.
+    pub async fn commands(&self) -> Result<f64> {
+        self.sum("stats", &["total_commands_processed"]).await
     }
 
     /// After a pause in which Redis flushes its buffers.
@@ -26,8 +39,23 @@ impl RedisMeter {
         self.sum("memory", &["used_memory"]).await
     }
 
-    async fn sum(&self, section: &str, fields: &[&str]) -> Result<f64> {
-        let info: InfoDict = redis::cmd("INFO").arg(section).query_async(&mut self.0.clone()).await?;
-        fields.iter().map(|field| info.get::<f64>(field).with_context(|| format!("INFO lacks {field}"))).sum()
+    pub async fn count(&self, command: &str, key: &str) -> Result<u64> {
+        Ok(redis::cmd(command).arg(key).query_async(&mut self.0[0].clone()).await?)
     }
+
+    async fn sum(&self, section: &str, fields: &[&str]) -> Result<f64> {
+        let mut sum = 0.0;
+        for node in &self.0 {
+            let info: InfoDict = redis::cmd("INFO").arg(section).query_async(&mut node.clone()).await?;
+            for field in fields {
+                sum += info.get::<f64>(field).with_context(|| format!("INFO lacks {field}"))?;
+            }
+        }
+        Ok(sum)
+    }
+}
+
+async fn connect(url: &str) -> Result<MultiplexedConnection> {
+    let patient = AsyncConnectionConfig::new().set_response_timeout(None);
+    Ok(redis::Client::open(url)?.get_multiplexed_async_connection_with_config(&patient).await?)
 }

@@ -4,13 +4,14 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::{
+    contender::Contender,
     figures::{now_ms, rounded},
-    jobs::numbered,
+    load::Load,
     rig::Rig,
 };
 
-pub async fn run(rig: &mut Rig<'_>) -> Result<Value> {
-    rig.client.submit(numbered(0)).await?;
+pub async fn run(rig: &mut Rig<'_, impl Contender>) -> Result<Value> {
+    rig.client.submit_load(&Load::singly(1, rig.knobs)).await?;
     rig.crew.hire(1).await?;
     rig.crew.start().await?;
     rig.crew.next_start().await?;

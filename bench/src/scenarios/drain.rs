@@ -3,11 +3,15 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::{jobs::numbered, rig::Rig};
+use crate::{contender::Contender, rig::Rig};
 
-pub async fn run(rig: &mut Rig<'_>) -> Result<Value> {
+pub async fn run(rig: &mut Rig<'_, impl Contender>) -> Result<Value> {
+    if rig.knobs.skip_memory {
+        rig.client.submit_load(&rig.load()).await?;
+        return rig.work_off("jobs_per_s", 1).await;
+    }
     let empty = rig.redis.settled_bytes().await?;
-    rig.fill(numbered).await?;
+    rig.client.submit_load(&rig.load()).await?;
     let queued = rig.redis.settled_bytes().await?;
     let mut figures = rig.work_off("jobs_per_s", 1).await?;
     let finished = rig.redis.settled_bytes().await?;

@@ -59,7 +59,7 @@ async fn run_loop(rig: &mut Rig<'_>, step: Value) -> Result<Value> {
 }
 
 async fn memory(rig: &Rig<'_>) -> Result<[f64; 3]> {
-    Ok([rig.redis.settled_bytes().await?, peak_bytes(&rig.orchestrator.1)?, peak_bytes(rig.crew.first())?])
+    Ok([rig.redis.settled_bytes().await?, peak_bytes(&rig.orchestrators[0].1)?, peak_bytes(rig.crew.first())?])
 }
 
 fn peak_bytes(process: &Child) -> Result<f64> {

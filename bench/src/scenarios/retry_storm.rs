@@ -1,14 +1,18 @@
 //! How fast attempts go round when every job fails twice.
 
-use std::time::Duration;
-
 use anyhow::Result;
-use retake_client::Retry;
 use serde_json::Value;
 
-use crate::{jobs::numbered, rig::Rig};
+use crate::{
+    contender::Contender,
+    load::{FixedRetry, Load},
+    rig::Rig,
+};
 
-pub async fn run(rig: &mut Rig<'_>) -> Result<Value> {
-    rig.fill(|i| numbered(i).retry(Retry::attempts(3).delay(Duration::from_millis(10)))).await?;
-    rig.work_off("attempts_per_s", 3).await
+pub const ATTEMPTS: u32 = 3;
+
+pub async fn run(rig: &mut Rig<'_, impl Contender>) -> Result<Value> {
+    let retry = Some(FixedRetry { attempts: ATTEMPTS, delay_ms: 10 });
+    rig.client.submit_load(&Load { retry, ..rig.load() }).await?;
+    rig.work_off("attempts_per_s", ATTEMPTS).await
 }

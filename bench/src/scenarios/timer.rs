@@ -1,25 +1,24 @@
 //! How late scheduled jobs start.
 
-use std::time::{Duration, UNIX_EPOCH};
-
 use anyhow::Result;
 use retake_client::JobState;
 use serde_json::{Value, json};
 
 use crate::{
+    contender::Contender,
     figures::{now_ms, percentiles},
-    jobs::numbered,
+    load::Load,
     rig::Rig,
 };
 
 /// A prime, so that jobs do not fall due in the order of their submission.
 const STRIDE: usize = 7_919;
 
-pub async fn run(rig: &mut Rig<'_>) -> Result<Value> {
+pub async fn run(rig: &mut Rig<'_, impl Contender>) -> Result<Value> {
     rig.crew.add_idle(rig.knobs.workers.get()).await?;
     let (first_ms, jobs) = (now_ms() as u64 + 500, rig.jobs);
     let due_ms = |i: usize| first_ms + (2_000 * (i * STRIDE % jobs) / jobs) as u64;
-    rig.fill(|i| numbered(i).start_at(UNIX_EPOCH + Duration::from_millis(due_ms(i)))).await?;
+    rig.client.submit_load(&Load { due_ms: (0..jobs).map(due_ms).collect(), ..rig.load() }).await?;
 
     let mut lateness = Vec::with_capacity(jobs);
     while lateness.len() < jobs {
