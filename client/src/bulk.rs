@@ -25,6 +25,7 @@ impl Client {
 
     /// Cancels, retries or deletes every job that matches. The first item says how many do, and the others tell the
     /// progress. It goes on after a broken connection without changing a job twice, and stops when it is dropped.
+    /// Jobs that were changed just as the connection broke are left out of the counts from then on.
     pub fn change_all(&self, request: ChangeJobsRequest) -> BoxStream<'static, Result<ChangeJobsResponse>> {
         let bulk = Bulk { client: self.clone(), request, stream: None, latest: None, changed_before: 0 };
         stream::try_unfold(bulk, Bulk::advance).boxed()

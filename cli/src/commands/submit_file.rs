@@ -27,6 +27,8 @@ const LINES_PER_BATCH: usize = 1_000;
 /// An input and a playbook at their limits fit with room to spare.
 const LONGEST_LINE: usize = limits::MESSAGE;
 
+const DURATION_FORM: &str = r#"a duration is given in seconds, as in "300s""#;
+
 /// A line's number, and its job or what is wrong with it.
 type Line = (u64, Result<JobSpec, String>);
 
@@ -110,8 +112,9 @@ fn parse(line: &str, defaults: &DynamicMessage) -> Result<JobSpec, String> {
     let (mut spec, kind) = (defaults.clone(), defaults.descriptor());
     for (name, value) in fields.into_iter().filter(|(_, value)| value.get() != "null") {
         let field = MapDeserializer::<_, serde_json::Error>::new([(name.as_str(), value)].into_iter());
-        let given = DynamicMessage::deserialize(kind.clone(), field)
-            .map_err(|error| format!("{name}: {}", without_place(&error)))?;
+        let given = DynamicMessage::deserialize(kind.clone(), field).map_err(|error| {
+            format!("{name}: {}", without_place(&error)).replace("failed to parse duration", DURATION_FORM)
+        })?;
         // Found by name, since a 0 or an empty text leaves no trace in `given`.
         if let Some(field) = kind.get_field_by_json_name(&name).or_else(|| kind.get_field_by_name(&name)) {
             spec.set_field(&field, given.get_field(&field).into_owned());

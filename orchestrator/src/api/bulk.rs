@@ -79,7 +79,7 @@ impl Api {
         }
         let jobs = match page.jobs {
             Some((jobs, _room)) => jobs,
-            None => self.read_page(&page.queue, &page.keys).await?.map(Arc::new).collect(),
+            None => self.read_page(&page.queue, &page.keys).await?.into_iter().map(Arc::new).collect(),
         };
         let ask = |job: Arc<Job>| {
             let action = Action::Apply(Event::Bulk { event: event.clone(), as_of });

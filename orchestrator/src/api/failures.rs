@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
+use futures_util::TryStreamExt;
 use retake_proto::{JobFilter, JobState, ListFailuresResponse, limits, list_failures_response::Group};
 use tonic::Status;
 
@@ -26,10 +27,10 @@ impl Api {
                 response.unexamined += survey.count(JobState::Failed).saturating_sub(keys.len() as u64);
             }
             let mut groups = HashMap::default();
-            for keys in keys.chunks(select::PAGE) {
+            let mut reads = self.read_pages(&queue, &keys);
+            while let Some(jobs) = reads.try_next().await? {
                 let now = store.clock.now();
-                let jobs = self.read_page(&queue, keys).await?;
-                jobs.filter(|job| list::matches(&filter, job, now)).for_each(|job| add(&mut groups, &job));
+                jobs.iter().filter(|job| list::matches(&filter, job, now)).for_each(|job| add(&mut groups, job));
             }
             response.groups.extend(groups.into_values());
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashSet;
+use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use prost::Message;
 use retake_proto::{Invalid, JobFilter, JobState};
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -16,7 +17,7 @@ use crate::{
 };
 
 /// The jobs of one read, and of one commit.
-pub(super) const PAGE: usize = 1_000;
+const PAGE: usize = 1_000;
 
 /// Bytes of jobs that were read to be matched, and are kept until their turn. Any more are read again then.
 static KEPT: Semaphore = Semaphore::const_new(96 << 20);
@@ -73,13 +74,15 @@ impl Api {
     }
 
     /// Those of the jobs that are still there.
-    pub(super) async fn read_page(
-        &self,
-        queue: &str,
-        keys: &[Key],
-    ) -> Result<impl Iterator<Item = Job> + use<>, Status> {
+    pub(super) async fn read_page(&self, queue: &str, keys: &[Key]) -> Result<Vec<Job>, Status> {
         let jobs = self.replica.promptly(async { Ok(self.replica.store.jobs(queue, keys).await) }).await?;
-        Ok(jobs.into_iter().flatten())
+        Ok(jobs.into_iter().flatten().collect())
+    }
+
+    /// In order. Redis reads one page while the one before is decoded.
+    pub(super) fn read_pages<'a>(&'a self, queue: &'a str, keys: &'a [Key]) -> BoxStream<'a, Result<Vec<Job>, Status>> {
+        let reads: Vec<_> = keys.chunks(PAGE).map(|keys| self.read_page(queue, keys)).collect();
+        stream::iter(reads).buffered(3).boxed()
     }
 
     pub(super) async fn select(&self, selection: &Selection<'_>) -> Result<Vec<Page>, Status> {
@@ -139,10 +142,10 @@ impl Api {
         keys: &[Key],
         pages: &mut Vec<Page>,
     ) -> Result<(), Status> {
-        for keys in keys.chunks(PAGE) {
-            let read = self.read_page(queue, keys).await?;
+        let mut reads = self.read_pages(queue, keys);
+        while let Some(read) = reads.try_next().await? {
             let now = self.replica.store.clock.now();
-            let jobs: Vec<_> = read.filter(|job| selection.includes(job, now)).map(Arc::new).collect();
+            let jobs: Vec<_> = read.into_iter().filter(|job| selection.includes(job, now)).map(Arc::new).collect();
             if !jobs.is_empty() {
                 let keys = jobs.iter().map(|job| job.id.key.clone()).collect();
                 let bytes = jobs.iter().map(|job| size_of::<Job>() + job.spec.encoded_len() + job.state.encoded_len());

@@ -133,7 +133,8 @@ impl Transition {
             _ if lines.is_empty() => {}
             Some(parent) => self.send(parent.root_id.clone(), Content::Log(lines)),
             None => {
-                let length = self.job.state.log_length;
+                let (length, mut lines) = (self.job.state.log_length, lines);
+                lines.splice(..0, std::mem::take(&mut self.job.state.log_tail));
                 self.job.state.log_length += lines.len() as u64;
                 self.effects.push(Effect::Append { length, lines });
             }

@@ -28,11 +28,15 @@ impl Job {
 
 /// Refuses a job that has moved on, and leaves the server's log to whoever sums the operation up.
 pub(super) fn in_bulk(job: &Job, event: &Event, as_of: Micros, now: Micros) -> Result<(Job, Vec<Effect>), Refusal> {
-    let (after, mut effects) = step(job, event, now)?;
+    let (mut after, mut effects) = step(job, event, now)?;
     if job.is_newer_than(as_of) || effects.is_empty() {
         return Err(Refusal::Stale);
     }
-    effects.retain(|effect| !matches!(effect, Effect::Announce { .. }));
+    for effect in effects.extract_if(.., |effect| matches!(effect, Effect::Announce { .. } | Effect::Append { .. })) {
+        if let Effect::Append { length, lines } = effect {
+            (after.state.log_length, after.state.log_tail) = (length, lines);
+        }
+    }
     Ok((after, effects))
 }
 

@@ -83,7 +83,7 @@ impl Store {
             log::segments(job.state.log_length).map(|it| self.keys.log(&job.id.queue, &job.id.key, it));
         let (older, newer): (Vec<u8>, Vec<u8>) =
             tokio::join!(self.ask("GET", &older, |_| ()), self.ask("GET", &newer, |_| ()));
-        [older, newer].concat()
+        [&older[..], &newer, &job.state.log_tail].concat()
     }
 
     /// Up to `limit` members with their scores.

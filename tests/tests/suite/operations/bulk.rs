@@ -3,7 +3,7 @@
 use futures_util::TryStreamExt;
 use retake_client::{Code, NewJob};
 use retake_proto::{ChangeJobsRequest, ChangeJobsResponse, JobAction, JobFilter, JobState};
-use retake_tests::{HOUR, Stack, report};
+use retake_tests::{HOUR, Stack, report, within};
 
 use super::{change, fail_jobs, failing_worker, pause, request, until_count};
 
@@ -53,6 +53,19 @@ async fn a_job_that_fails_again_is_retried_once_however_often_the_call_is_sent()
     }
     let jobs: Vec<_> = stack.client.list(JobFilter::default()).try_collect().await.unwrap();
     assert!(jobs.len() == 1_200 && jobs.iter().all(|job| job.attempt_count == 2));
+    let log = stack.log(&jobs[0].id).await;
+    assert_eq!(log, [&log[0], "Retried", &log[0]]);
+}
+
+#[tokio::test]
+async fn a_bulk_operation_goes_on_after_its_orchestrator_is_killed() {
+    let mut stack = Stack::start().await;
+    fail_jobs(&stack, &[("Down", 4_000)]).await;
+    let mut progress = stack.client.change_all(request(JobAction::Retry, JobFilter::default()));
+    assert_eq!(progress.try_next().await.unwrap().unwrap().matched, 4_000);
+    stack.server.restart().await;
+    let last = within("the rest", progress.try_collect::<Vec<_>>()).await.unwrap().pop().unwrap();
+    assert_eq!((last.changed + last.skipped, stack.count("q", JobState::Ready).await), (last.matched, 4_000));
 }
 
 #[tokio::test]

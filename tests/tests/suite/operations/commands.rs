@@ -44,7 +44,7 @@ async fn all_says_how_many_jobs_match_and_changes_them_only_when_told_to() {
 async fn a_file_names_each_refused_line_while_the_others_go_in() {
     let stack = Stack::start().await;
     let filler = "{\"handler\": \"filler\"}\n".repeat(1_100);
-    let lines: [&[u8]; 9] = [
+    let lines: [&[u8]; 10] = [
         b"\xef\xbb\xbf{\"handler\": \"q\", \"key\": \"a\", \"input\": {\"n\":  18446744073709551616}}\r\n\r\n",
         b"{\"handler\": \"q\"\n",
         b"{\"handler\": \"q\", \"priorty\": 1}\n",
@@ -53,6 +53,7 @@ async fn a_file_names_each_refused_line_while_the_others_go_in() {
         filler.as_bytes(),
         &[b'1'; 5 << 20],
         b"\n{\"input\": 1}\n",
+        b"{\"handler\": \"q\", \"delay\": \"5m\"}\n",
         b"{\"handler\": \"q\", \"key\": \"z\", \"input\": \"text\", \"attempt_timeout\": \"2s\"}",
     ];
     let (code, ids, stderr) = submit_file(&stack, "", &lines.concat()).await;
@@ -64,10 +65,11 @@ async fn a_file_names_each_refused_line_while_the_others_go_in() {
         "line 6: is not UTF-8",
         "line 1107: is over the limit of 4 MiB",
         "line 1108: handler: give a handler",
-        "Submitted 1102 jobs, 6 refused.",
+        "line 1109: delay: a duration is given in seconds",
+        "Submitted 1102 jobs, 7 refused.",
     ];
     assert!(
-        stderr.lines().count() == 7 && stderr.lines().zip(told).all(|(line, told)| line.starts_with(told)),
+        stderr.lines().count() == told.len() && stderr.lines().zip(told).all(|(line, told)| line.starts_with(told)),
         "{stderr}"
     );
     for (id, input) in [("q:a", "{\"n\":  18446744073709551616}"), ("q:z", "\"text\"")] {
