@@ -56,7 +56,9 @@ class Stack(ExitStack):
         self.spawn(shutil.which("redis-server") or "valkey-server", "--port", "0", "--unixsocket", socket, "--save", "")
         eventually("Redis", lambda: os.path.exists(socket))
         tokens = f"--tokens=ada:admin:{ADMIN},grace:read:{READER}"
-        self.server = self.spawn(BINARY, "serve", f"--redis=unix://{socket}", "--listen=127.0.0.1:0", tokens, *serve_flags)
+        self.server = self.spawn(
+            BINARY, "serve", f"--redis=unix://{socket}", "--listen=127.0.0.1:0", tokens, *serve_flags
+        )
         assert self.server.stdout
         self.url = self.server.stdout.readline().split()[-1]
         self.access = ["--server", self.url, "--token", ADMIN]
@@ -69,7 +71,9 @@ class Stack(ExitStack):
 
     def spawn(self, *command: str) -> "subprocess.Popen[str]":
         log = self.enter_context(tempfile.TemporaryFile())
-        process = subprocess.Popen(command, cwd=self.directory, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=log, text=True)
+        process = subprocess.Popen(
+            command, cwd=self.directory, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=log, text=True
+        )
         self.enter_context(process)
         self.callback(process.kill)
         return process
@@ -80,7 +84,9 @@ class Stack(ExitStack):
 
     def retake(self, *arguments: str, stdin: str = "") -> str:
         command = [BINARY, *arguments, *self.access]
-        done = subprocess.run(command, env=ENVIRONMENT, input=stdin, capture_output=True, text=True, timeout=LIMIT_SECONDS)
+        done = subprocess.run(
+            command, env=ENVIRONMENT, input=stdin, capture_output=True, text=True, timeout=LIMIT_SECONDS
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout
 
@@ -95,7 +101,9 @@ class Stack(ExitStack):
 
     def page(self, width: int = 1280, height: int = 800, scheme: Literal["light", "dark"] = "light") -> Page:
         """Script errors, and whatever the content security policy blocks, go to `complaints`."""
-        page = self.browser.new_page(base_url=self.url, viewport={"width": width, "height": height}, color_scheme=scheme)
+        page = self.browser.new_page(
+            base_url=self.url, viewport={"width": width, "height": height}, color_scheme=scheme
+        )
         page.set_default_timeout(LIMIT_SECONDS * 1000)
         page.on("pageerror", lambda error: self.complaints.append(error.message))
         page.on("console", lambda line: self.complaints.extend([line.text] if "Security Policy" in line.text else []))

@@ -87,6 +87,16 @@ class Console(unittest.TestCase):
         expect(self.page.locator("#queue-mail .succeeded")).to_have_text("25")
         expect(self.page.locator("#queue-invalid .failed")).to_have_text("3")
 
+    def test_a_bulk_operation_shows_its_progress_before_its_page_is_whole(self) -> None:
+        self.stack.submit(*[{"handler": "unwanted"}] * 1500)
+        form = {"action": "cancel", "queue": "unwanted"}
+        whole = self.page.request.post("/bulk", form=form, headers={"origin": self.stack.url}).text()
+        self.page.goto("/failures")
+        self.page.evaluate("start => document.write(start)", whole[: whole.rindex("<div>")])
+        expect(self.page.locator(".reports p:visible")).to_have_text(
+            "1,000 of 1,500. Leaving this page stops the rest."
+        )
+
     def test_a_submitted_job_counts_down_runs_at_once_on_request_and_shows_its_data_as_text(self) -> None:
         markup = '"<img src=x onerror=alert(1)>"'
         self.follow("Submit")
