@@ -13,7 +13,7 @@ use crate::{
     admission::{Admission, Admitted},
     clock::Micros,
     job::{Job, JobId, Key},
-    queue::{Action, Applied, Message, NewJob, Request},
+    queue::{Action, Applied, NewJob, Request},
     replica::Replica,
     store,
 };
@@ -44,7 +44,13 @@ impl Api {
         let weight = jobs.iter().flatten().map(|job| job.weight() + OVERHEAD).sum::<usize>().min(SUBMIT_BUDGET / 2);
         let overloaded =
             |_| Status::resource_exhausted("the orchestrator is taking in all the jobs that it can; try again");
-        let share = Arc::new(self.submit_budget.clone().try_acquire_many_owned(weight as u32).map_err(overloaded)?);
+        let take_share = || self.submit_budget.clone().try_acquire_many_owned(weight as u32);
+        let make_room = |_| {
+            // Or the queues of a Cluster's one dead primary would keep the budget from all the others.
+            self.replica.queues().iter().for_each(|(_, queue)| queue.drop_abandoned());
+            take_share()
+        };
+        let share = Arc::new(take_share().or_else(make_room).map_err(overloaded)?);
 
         let mut by_queue = HashMap::<Key, Vec<Request>>::default();
         let mut enqueue = |job: NewJob| {
@@ -54,7 +60,7 @@ impl Api {
             answer
         };
         let answers: Vec<_> = jobs.into_iter().map(|job| job.map(&mut enqueue)).collect();
-        by_queue.into_iter().for_each(|(queue, requests)| self.replica.queue(&queue).send(Message::Requests(requests)));
+        by_queue.into_iter().for_each(|(queue, requests)| self.replica.queue(&queue).submit(requests));
 
         let mut results = Vec::with_capacity(answers.len());
         for answer in answers {

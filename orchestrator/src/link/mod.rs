@@ -8,7 +8,6 @@ mod topology;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use anyhow::Context;
 use connection::Connection;
 use parking_lot::Mutex;
 use redis::{Cmd, ErrorKind, RedisError, RedisResult, Value, aio::PubSub};
@@ -53,9 +52,7 @@ impl Link {
         let (primaries, connection) = loop {
             match reach().await {
                 Ok(reached) => break reached,
-                Err(error) if !may_pass(&error) => {
-                    return Err(error).context(format!("cannot use Redis at {topology}"));
-                }
+                Err(error) if !may_pass(&error) => anyhow::bail!("cannot use Redis at {topology}: {error}"),
                 Err(error) if tries % 50 == 0 => tracing::warn!("Waiting for Redis at {topology}: {error}"),
                 Err(_) => {}
             }

@@ -1,6 +1,6 @@
 //! One turn of a runner: gather a batch, commit it with the next claims, and act on the result.
 
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc};
 
 use retake_proto::{JobState, QueueSettings, Receipt, StopReason};
 
@@ -88,12 +88,17 @@ impl Runner {
     }
 
     fn next_requests(&mut self) -> Vec<Request> {
-        let mut requests = Vec::with_capacity((self.chores.len() + self.backlog.len()).min(REQUESTS_PER_COMMIT));
+        let mut submits = self.handle.submits.lock();
+        let waiting = self.chores.len() + self.backlog.len() + submits.len();
+        let mut requests = Vec::with_capacity(waiting.min(REQUESTS_PER_COMMIT));
         let mut bytes = 0;
         while requests.len() < REQUESTS_PER_COMMIT && bytes < BYTES_PER_COMMIT {
-            let Some(request) = self.chores.pop_front().or_else(|| self.backlog.pop_front()) else { break };
-            // A caller that has given up was told that the call failed, so it had better not take effect.
-            if !matches!(&request.reply, Reply::Caller(caller) if caller.is_closed()) {
+            // In turns, so that neither a flood of submits nor one of reports starves the other.
+            let mut lines = [&mut self.backlog, &mut submits];
+            lines.rotate_left(requests.len() % 2);
+            let next = self.chores.pop_front().or_else(|| lines.into_iter().find_map(VecDeque::pop_front));
+            let Some(request) = next else { break };
+            if !request.is_abandoned() {
                 bytes += request.weight();
                 requests.push(request);
             }

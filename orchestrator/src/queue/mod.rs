@@ -70,7 +70,7 @@ pub struct Runner {
 impl Runner {
     pub fn start(replica: &Arc<Replica>, name: &str) -> QueueHandle {
         let (sender, inbox) = mpsc::unbounded_channel();
-        let handle = QueueHandle { inbox: sender, is_restricted: Arc::new(true.into()) };
+        let handle = QueueHandle { inbox: sender, submits: Arc::default(), is_restricted: Arc::new(true.into()) };
         let runner = Self {
             replica: replica.clone(),
             name: name.into(),

@@ -1,11 +1,15 @@
 //! What the rest of the orchestrator can ask of a queue's runner.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use retake_proto::QueueSettings;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
@@ -19,6 +23,8 @@ use crate::{
 #[derive(Clone)]
 pub struct QueueHandle {
     pub(super) inbox: mpsc::UnboundedSender<Message>,
+    /// Apart from the inbox, so that abandoned ones can be dropped while the runner waits for Redis.
+    pub(super) submits: Arc<Mutex<VecDeque<Request>>>,
     pub(super) is_restricted: Arc<AtomicBool>,
 }
 
@@ -102,6 +108,20 @@ impl QueueHandle {
         _ = self.inbox.send(message);
     }
 
+    pub fn submit(&self, requests: Vec<Request>) {
+        let mut submits = self.submits.lock();
+        if submits.is_empty() {
+            self.send(Message::Requests(Vec::new()));
+        }
+        submits.extend(requests);
+    }
+
+    /// Frees the memory of the oldest submits, as far as their callers have given up.
+    pub fn drop_abandoned(&self) {
+        let mut submits = self.submits.lock();
+        while submits.pop_front_if(|request| request.is_abandoned()).is_some() {}
+    }
+
     /// False if the queue is known to have no limits, which spares asking Redis what holds a job.
     pub fn may_be_restricted(&self) -> bool {
         self.is_restricted.load(Relaxed)
@@ -130,6 +150,11 @@ impl Request {
     pub fn report_for(job: &Job, report: Report) -> Option<Self> {
         let event = Event::Report { lease: job.state.claim.as_ref()?.lease, report, news: None };
         Some(Self::new(job.id.key.clone(), event, Reply::Nobody))
+    }
+
+    /// A caller that has given up was told that the call failed, so it had better not take effect.
+    pub(super) fn is_abandoned(&self) -> bool {
+        matches!(&self.reply, Reply::Caller(caller) if caller.is_closed())
     }
 
     /// About how many bytes it adds to a commit.
