@@ -1,16 +1,26 @@
 //! What the black-box tests stand on. Every server is a real process on loopback, started by the
 //! test that needs it and ended with it.
 
+mod load;
 mod process;
+mod proxy;
 mod puppet;
+mod redis_group;
 mod redis_server;
 mod stack;
 mod times;
 mod wait;
+mod wire;
+mod witness;
 
+pub use load::Load;
 pub use process::{Process, Signal, free_port, retake};
+pub use proxy::Proxy;
 pub use puppet::{Puppet, report};
+pub use redis_group::{Cluster, Sentinels, urls};
 pub use redis_server::Redis;
 pub use stack::{Orchestrator, Stack};
 pub use times::{HOUR, between, ms, pending_wait, waits};
 pub use wait::{eventually, within};
+pub use wire::Certificate;
+pub use witness::{Gate, Run, Script, Witness, micros};

@@ -36,6 +36,10 @@ static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
     env::current_exe().expect("the test has a path").ancestors().nth(2).expect("it is in target").join("retake")
 });
 
+pub(crate) fn binary() -> &'static PathBuf {
+    &BINARY
+}
+
 /// The `retake` binary, untouched by the variables of whoever runs the tests.
 pub fn retake(arguments: &[&str]) -> Command {
     let mut command = Command::new(&*BINARY);

@@ -56,6 +56,14 @@ impl Puppet {
         Self::connect(channel, Hello { epoch: self.hello.epoch + 1, held_tokens, ..self.hello.clone() }).await
     }
 
+    /// Leaves as a worker that holds nothing does: with one last hello.
+    pub async fn take_leave(self, channel: Channel) {
+        let hello = Hello { epoch: self.hello.epoch + 1, held_tokens: Vec::new(), ..self.hello.clone() };
+        let last = WorkRequest { hello: Some(hello), draining: true, ..WorkRequest::default() };
+        let responses = WorkerServiceClient::new(channel).work(tokio_stream::once(last)).await;
+        responses.unwrap().into_inner().message().await.unwrap();
+    }
+
     pub fn send(&self, request: WorkRequest) {
         _ = self.requests.send(Some(request));
     }

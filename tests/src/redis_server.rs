@@ -62,7 +62,7 @@ impl Redis {
 }
 
 /// `TEST_REDIS_SERVER` runs the tests against another build, such as Valkey.
-fn program() -> String {
+pub(crate) fn program() -> String {
     let is_installed = |name: &&str| std::process::Command::new(name).arg("--version").output().is_ok();
     let installed = || ["redis-server", "valkey-server"].into_iter().find(is_installed).map(String::from);
     std::env::var("TEST_REDIS_SERVER").ok().or_else(installed).expect("the tests need redis-server or valkey-server")

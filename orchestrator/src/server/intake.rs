@@ -14,6 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 
 use super::weigh::{API, Scales};
+use crate::access::Caller;
 
 const BUDGET: usize = 64 << 20;
 /// A request this small is not charged, so that a flood of submits cannot keep a cancel out.
@@ -38,8 +39,10 @@ pub fn budget() -> Arc<Semaphore> {
 pub async fn meter(State(budget): State<Arc<Semaphore>>, mut request: Request, next: Next) -> Response {
     let method = API.methods.get(request.uri().path());
     let mut scales = method.map(Scales::new);
-    // A worker's stream lasts, and has a budget of its own.
-    let mut free = if method.is_some_and(|method| method.streams_in) { usize::MAX } else { FREE };
+    // A worker's stream lasts, and has a budget of its own. A stranger can only send a short form, and must not be
+    // able to use up the budget with many.
+    let is_stranger = request.extensions().get::<Caller>().is_none();
+    let mut free = if is_stranger || method.is_some_and(|method| method.streams_in) { usize::MAX } else { FREE };
     let charges = Charges::default();
     request.extensions_mut().insert(charges.clone());
     let account = charges.clone();

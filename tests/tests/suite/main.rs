@@ -1,13 +1,16 @@
 //! The black-box tests, in one binary so that they link once.
 
+mod access;
 mod api;
 mod bad_input;
 mod cancels;
+mod chaos;
 mod children;
 mod cli;
 mod client;
 mod dev;
 mod exec;
+mod faults;
 mod observe;
 mod operations;
 mod playbook;

@@ -1,0 +1,228 @@
+//! Who may call what.
+
+use std::{collections::BTreeSet, fs, path::Path};
+
+use prost_reflect::DescriptorPool;
+use retake_client::{Client, Code, NewJob, Server};
+use retake_tests::{Certificate, Orchestrator, Process, Redis, Signal, Stack, retake};
+
+const SCOPES: [&str; 6] = ["read", "submit", "work", "admin", "hook=name", "hook=other"];
+const ANYONE: &str = "anyone";
+
+/// Every method and route, with who may use it besides `admin`.
+const ALLOWED: &[(&str, &str)] = &[
+    ("/retake.v1.JobService/SubmitJob", "submit"),
+    ("/retake.v1.JobService/SubmitJobs", "submit"),
+    ("/retake.v1.JobService/GetJob", "read submit work"),
+    ("/retake.v1.JobService/WatchJob", "read submit"),
+    ("/retake.v1.JobService/ListJobs", "read"),
+    ("/retake.v1.JobService/GetJobLog", "read submit"),
+    ("/retake.v1.JobService/CancelJob", "submit"),
+    ("/retake.v1.JobService/RetryJob", ""),
+    ("/retake.v1.JobService/SkipStep", ""),
+    ("/retake.v1.JobService/RunJobNow", ""),
+    ("/retake.v1.JobService/DeleteJob", ""),
+    ("/retake.v1.JobService/GetJobSteps", "read"),
+    ("/retake.v1.JobService/ListFailures", "read"),
+    ("/retake.v1.JobService/ChangeJobs", ""),
+    ("/retake.v1.PlaybookService/PutPlaybook", ""),
+    ("/retake.v1.PlaybookService/GetPlaybook", "read"),
+    ("/retake.v1.PlaybookService/ListPlaybooks", "read"),
+    ("/retake.v1.PlaybookService/DeletePlaybook", ""),
+    ("/retake.v1.QueueService/GetQueue", "read"),
+    ("/retake.v1.QueueService/ListQueues", "read"),
+    ("/retake.v1.QueueService/ListWorkers", "read"),
+    ("/retake.v1.QueueService/GetThroughput", "read"),
+    ("/retake.v1.QueueService/UpdateQueue", ""),
+    ("/retake.v1.ScheduleService/PutSchedule", ""),
+    ("/retake.v1.ScheduleService/GetSchedule", "read"),
+    ("/retake.v1.ScheduleService/ListSchedules", "read"),
+    ("/retake.v1.ScheduleService/PauseSchedule", ""),
+    ("/retake.v1.ScheduleService/ResumeSchedule", ""),
+    ("/retake.v1.ScheduleService/DeleteSchedule", ""),
+    ("/retake.v1.WorkerService/Work", "work"),
+    ("/grpc.health.v1.Health/Check", ANYONE),
+    ("/grpc.health.v1.Health/Watch", ANYONE),
+    ("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", "read submit work"),
+    ("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", "read submit work"),
+    ("GET /healthz", ANYONE),
+    ("GET /readyz", ANYONE),
+    ("GET /metrics", "read"),
+    ("POST /hooks/{name}", "submit hook=name"),
+    ("GET /sign-in", ANYONE),
+    ("POST /sign-out", ANYONE),
+    ("GET /assets/console.css", ANYONE),
+    ("GET /assets/console.js", ANYONE),
+    ("GET /assets/icon.svg", ANYONE),
+    ("GET /", "read"),
+    ("GET /queues/{name}", "read"),
+    ("GET /jobs", "read"),
+    ("GET /jobs/{*id}", "read"),
+    ("GET /failures", "read"),
+    ("GET /schedules", "read"),
+    ("POST /submit", "submit"),
+    ("POST /bulk", ""),
+    ("POST /new-schedule", ""),
+    ("POST /actions/cancel", "submit"),
+    ("POST /actions/retry", ""),
+    ("POST /actions/skip", ""),
+    ("POST /actions/run-now", ""),
+    ("POST /actions/delete", ""),
+    ("POST /actions/pause-queue", ""),
+    ("POST /actions/update-queue", ""),
+    ("POST /actions/pause-schedule", ""),
+    ("POST /actions/resume-schedule", ""),
+    ("POST /actions/delete-schedule", ""),
+];
+
+fn secret(scope: &str) -> String {
+    format!("{scope}-hunter2-hunter2")
+}
+
+async fn with_tokens(redis: &Redis, arguments: &[&str]) -> Orchestrator {
+    let tokens = SCOPES.map(|scope| format!("the-{}:{scope}:{}", scope.replace('=', "-"), secret(scope))).join(",");
+    Orchestrator::start_with(&redis.url(), |command| _ = command.env("RETAKE_TOKENS", tokens).args(arguments)).await
+}
+
+fn client(server: &Orchestrator, scope: &str) -> Client {
+    Client::lazy(Server::new(server.url()).token(secret(scope))).unwrap()
+}
+
+/// A router cannot list its paths, so they are read from the source.
+fn routes_under(path: &Path) -> Vec<String> {
+    if path.is_dir() {
+        return fs::read_dir(path).unwrap().flat_map(|entry| routes_under(&entry.unwrap().path())).collect();
+    }
+    let source = fs::read_to_string(path).unwrap_or_default();
+    assert!(
+        !source.contains(".nest(") && !source.contains(".route_service("),
+        "{path:?} hides its routes from this test"
+    );
+    let literal = |call: &str| Some(call.trim_start().strip_prefix('"')?.split('"').next()?.to_owned());
+    source.split(".route(").skip(1).filter_map(literal).collect()
+}
+
+#[test]
+fn every_method_and_route_has_its_scopes_written_down() {
+    let mut served = routes_under(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../orchestrator/src"));
+    use tonic_reflection::pb::{v1, v1alpha};
+    let health = tonic_health::pb::FILE_DESCRIPTOR_SET;
+    for descriptors in [retake_proto::DESCRIPTORS, health, v1::FILE_DESCRIPTOR_SET, v1alpha::FILE_DESCRIPTOR_SET] {
+        for service in DescriptorPool::decode(descriptors).unwrap().services() {
+            served.extend(service.methods().map(|method| format!("/{}/{}", service.full_name(), method.name())));
+        }
+    }
+    let listed = ALLOWED.iter().map(|(target, _)| target.rsplit(' ').next().unwrap().to_owned());
+    let (served, listed) = (BTreeSet::from_iter(served), BTreeSet::from_iter(listed));
+    assert_eq!(served.symmetric_difference(&listed).collect::<Vec<_>>(), [""; 0]);
+}
+
+/// Why a call was not let in, if it was not.
+async fn refusal(server: &Orchestrator, target: &str, token: Option<&str>) -> Option<Code> {
+    let code = if target.starts_with('/') {
+        server.call(target, token, Vec::new()).await.err()?.code()
+    } else {
+        let header = token.map(|token| format!("Authorization: Bearer {token}"));
+        match server.status_of(&target.replace(['{', '}', '*'], ""), header.as_deref().as_slice()).await {
+            401 => Code::Unauthenticated,
+            403 => Code::PermissionDenied,
+            _ => Code::Ok,
+        }
+    };
+    [Code::Unauthenticated, Code::PermissionDenied].contains(&code).then_some(code)
+}
+
+#[tokio::test]
+async fn every_method_and_route_lets_in_its_scopes_and_nobody_else_and_no_token_is_logged() {
+    let redis = Redis::start().await;
+    let mut server = with_tokens(&redis, &["--log-level", "trace"]).await;
+    let unlisted = [("/retake.v1.JobService/Unheard", ""), ("GET /unheard", ""), ("GET /healthz/../metrics", "")];
+    for &(target, allowed) in ALLOWED.iter().chain(&unlisted) {
+        for stranger in [None, Some(""), Some("admin-hunter2-hunter"), Some("admin-hunter2-hunter22")] {
+            let expected = (allowed != ANYONE).then_some(Code::Unauthenticated);
+            assert_eq!(refusal(&server, target, stranger).await, expected, "{target} with {stranger:?}");
+        }
+        for scope in SCOPES {
+            let is_allowed = allowed == ANYONE || scope == "admin" || allowed.contains(scope);
+            let expected = (!is_allowed).then_some(Code::PermissionDenied);
+            assert_eq!(refusal(&server, target, Some(&secret(scope))).await, expected, "{target} as {scope}");
+        }
+    }
+    server.process.signal(Signal::TERM);
+    server.process.exit().await;
+    assert!(!(server.process.stdout() + &server.process.stderr()).contains("hunter"));
+}
+
+#[tokio::test]
+async fn a_playbooks_text_needs_admin_and_a_stored_one_does_not() {
+    let redis = Redis::start().await;
+    let server = with_tokens(&redis, &[]).await;
+    let (admin, submitter, text) = (client(&server, "admin"), client(&server, "submit"), "steps: [log: hi]");
+    assert_eq!(submitter.submit(NewJob::playbook(text)).await.unwrap_err().code(), Some(Code::PermissionDenied));
+    admin.submit(NewJob::playbook(text)).await.unwrap();
+    admin.put_playbook("greet", text).await.unwrap();
+    let id = submitter.submit(NewJob::stored_playbook("greet")).await.unwrap().id;
+    assert_eq!(submitter.cancel(&id, "").await.unwrap().message, "Cancelled by the-submit");
+}
+
+#[tokio::test]
+async fn an_address_other_than_loopback_is_refused_without_tokens() {
+    // The Redis is no server, so that nothing could listen even if the address were let through.
+    let mut command = retake(&["serve", "--redis", "no-url", "--listen", "0.0.0.0:0"]);
+    let mut server = Process::spawn(&mut command);
+    assert!(!server.exit().await.success());
+    assert!(server.stderr().contains("needs bearer tokens"), "{}", server.stderr());
+}
+
+#[tokio::test]
+async fn a_web_page_cannot_drive_an_open_loopback_port() {
+    let stack = Stack::start().await;
+    let own = format!("Origin: {}", stack.server.url());
+    for line in ["GET /metrics", "POST /retake.v1.JobService/ListJobs"] {
+        for header in [
+            "Host: evil.test",
+            "Host: 127.0.0.1.evil.test",
+            "Origin: http://evil.test",
+            "Origin: null",
+            "Origin: http://127.0.0.1:1",
+        ] {
+            assert_eq!(stack.server.status_of(line, &[header]).await, 403, "{line} with {header}");
+        }
+        for header in ["Host: localhost:1", "Host: [::1]", &own] {
+            assert_eq!(stack.server.status_of(line, &[header]).await, 200, "{line} with {header}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn clients_and_workers_use_tls_and_tokens_from_files_and_trust_no_other_certificate() {
+    let (redis, certificate, stranger) = (Redis::start().await, Certificate::generate(), Certificate::generate());
+    let folder = tempfile::TempDir::new().unwrap();
+    let file = |name, text: String| {
+        fs::write(folder.path().join(name), text).unwrap();
+        folder.path().join(name).to_str().unwrap().to_owned()
+    };
+    let tokens =
+        file("tokens", format!("\u{feff}# ours\r\nw:work:{}\r\ns:submit:{}\r\n", secret("work"), secret("submit")));
+    let arguments = ["--tls-cert", &certificate.chain, "--tls-key", &certificate.key, "--tokens-file", &tokens];
+    let server = Orchestrator::start(&redis.url(), &arguments).await;
+    let url = server.url().replace("http", "https");
+    assert!(server.process.stdout().contains(&url));
+    let _stalled_handshake = tokio::net::TcpStream::connect(("127.0.0.1", server.port)).await.unwrap();
+
+    let worker = |scope| {
+        let access =
+            ["--server", &url, "--ca-file", &certificate.chain, "--token-file", &file(scope, secret(scope) + "\n")];
+        Process::spawn(retake(&["worker", "--exec", "echo=cat", "--log-level", "trace"]).args(access))
+    };
+    let (welcome, mut unwelcome) = (worker("work"), worker("submit"));
+    assert!(!unwelcome.exit().await.success() && unwelcome.stderr().contains("the scope work"));
+    let trusting = |authority| Server::new(&url).token(secret("submit")).ca_file(authority);
+    let client = Client::connect(trusting(&certificate.chain)).await.unwrap();
+    assert_eq!(client.run::<u32>(NewJob::handler("echo").input(7)).await.unwrap(), 7);
+    assert!(!(welcome.stderr() + &unwelcome.stderr()).contains("hunter"));
+
+    let refusal = Client::connect(trusting(&stranger.chain)).await.err().unwrap();
+    assert!(refusal.to_string().contains("certificate"), "{refusal}");
+    server.call("/grpc.health.v1.Health/Check", None, Vec::new()).await.unwrap_err();
+}

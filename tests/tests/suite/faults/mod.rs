@@ -1,0 +1,54 @@
+//! The promises hold when Retake's own parts fail.
+
+mod outages;
+mod overload;
+mod redis_setups;
+mod restarts;
+mod stored_data;
+mod topologies;
+mod worker_loss;
+
+use retake_client::{Client, NewJob, Retry};
+use retake_proto::{Job, JobState};
+use retake_tests::{Gate, Process, Script, Stack, Witness, free_port, retake, within};
+
+const SHORT_LEASE: [&str; 2] = ["--lease", "6s"];
+
+async fn witness(stack: &Stack) -> Witness {
+    Witness::start("witness", &[stack.server.url()]).await
+}
+
+/// With one attempt, so that it fails if a fault costs it any.
+fn once(script: Script) -> NewJob {
+    script.job().retry(Retry::attempts(1))
+}
+
+/// A job with one attempt, which `witness` is running until the gate opens.
+async fn held_job(client: &Client, witness: &Witness) -> (String, Gate) {
+    let gate = Gate::closed();
+    let id = client.submit(once(gate.script())).await.unwrap().id;
+    witness.started(&id).await;
+    (id, gate)
+}
+
+async fn succeeded(client: &Client, id: &str, attempts: u32) -> Job {
+    let job = within(id, client.wait(id)).await.unwrap();
+    assert_eq!((job.state(), job.attempt_count), (JobState::Succeeded, attempts), "{job:#?}");
+    job
+}
+
+async fn a_new_job_runs(client: &Client) {
+    succeeded(client, &client.submit(once(Script::default())).await.unwrap().id, 1).await;
+}
+
+fn serve(redis_url: &str, arguments: &[&str]) -> Process {
+    let listen = format!("127.0.0.1:{}", free_port());
+    Process::spawn(retake(&["serve", "--redis", redis_url, "--listen", &listen]).args(arguments))
+}
+
+/// What an orchestrator says when it will not start.
+async fn refusal_to_serve(redis_url: &str, arguments: &[&str]) -> String {
+    let mut server = serve(redis_url, arguments);
+    assert!(!server.exit().await.success());
+    server.stderr()
+}

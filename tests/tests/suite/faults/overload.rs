@@ -1,0 +1,121 @@
+//! Too much input, and callers that never read, cost a refusal and not memory.
+
+use futures_util::future::join_all;
+use prost::encoding::bytes;
+use retake_client::{Code, NewJob};
+use retake_proto::{SubmitJobRequest, WatchJobRequest, job_service_client::JobServiceClient};
+use retake_tests::{Orchestrator, Redis, Stack, eventually, within};
+
+use super::{a_new_job_runs, witness};
+
+const MIB: usize = 1 << 20;
+
+/// Past this the orchestrator's allocations fail, and it dies.
+async fn under_a_memory_cap() -> Stack {
+    let redis = Redis::start().await;
+    // The allocator would otherwise set aside more than the cap before it is set.
+    let modestly = |command: &mut tokio::process::Command| _ = command.env("MIMALLOC_ARENA_RESERVE", "32MiB");
+    let server = Orchestrator::start_with(&redis.url(), modestly).await;
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::process::{Pid, Resource, Rlimit, prlimit};
+        let cap = Rlimit { current: Some(768 * MIB as u64), maximum: Some(768 * MIB as u64) };
+        prlimit(Pid::from_raw(server.process.id() as i32), Resource::Data, cap).unwrap();
+    }
+    Stack { client: server.client(), server, redis }
+}
+
+fn large_job() -> NewJob {
+    NewJob::handler("large").input_json(format!("\"{}\"", "x".repeat(MIB - 2)))
+}
+
+/// Eight million empty entries of the field that these numbers lead to.
+fn empty_entries(path: &[u32]) -> Vec<u8> {
+    let wrap = |content: Vec<u8>, &number: &u32| {
+        let mut field = Vec::new();
+        bytes::encode(number, &content, &mut field);
+        field
+    };
+    let (last, outer) = path.split_last().unwrap();
+    outer.iter().rev().fold(wrap(Vec::new(), last).repeat(8_000_000), wrap)
+}
+
+#[tokio::test]
+async fn a_request_that_would_decode_into_gigabytes_is_refused_naming_its_field() {
+    let stack = under_a_memory_cap().await;
+    for (method, field, path) in [
+        ("JobService/SubmitJobs", "jobs", &[1][..]),
+        ("JobService/SubmitJob", "delays", &[1, 7, 4]),
+        ("JobService/SubmitJob", "labels", &[1, 14]),
+        ("WorkerService/Work", "reports", &[3]),
+        ("WorkerService/Work", "children", &[3, 6, 2]),
+        ("WorkerService/Work", "log_lines", &[2, 5]),
+    ] {
+        let refusal = stack.server.call(&format!("/retake.v1.{method}"), None, empty_entries(path)).await.unwrap_err();
+        assert_eq!(refusal.code(), Code::InvalidArgument, "{refusal}");
+        assert!(refusal.message().starts_with(field) && refusal.message().contains("32 MiB"), "{refusal}");
+    }
+    for (path, size) in [("/retake.v1.JobService/SubmitJob", 17 * MIB), ("/grpc.health.v1.Health/Check", MIB)] {
+        let mut message = Vec::new();
+        bytes::encode(99, &vec![0; size], &mut message);
+        let refusal = stack.server.call(path, None, message).await.unwrap_err();
+        assert!(refusal.message().contains("the limit is"), "{refusal}");
+    }
+    let _witness = witness(&stack).await;
+    a_new_job_runs(&stack.client).await;
+}
+
+#[tokio::test]
+async fn a_flood_of_submits_to_a_queue_that_is_stuck_is_refused_and_does_not_keep_others_out() {
+    let stack = under_a_memory_cap().await;
+    let request = SubmitJobRequest { job: Some(large_job().into_spec().unwrap()), wait: false };
+    stack.submit(large_job()).await;
+    // As when one primary of a Cluster is away: the orchestrator stays ready, but one queue cannot be written.
+    stack.redis.query::<()>(&["SET", "retake:q:{stuck}:callers", "of the wrong type"]).await;
+    let mut stuck = request.clone();
+    stuck.job.as_mut().unwrap().queue = "stuck".into();
+    let submit = async |_| stack.server.jobs().submit_job(stuck.clone()).await.unwrap_err().code();
+    let codes = within("the flood to be answered", join_all((0..100).map(submit))).await;
+    assert!(codes.contains(&Code::ResourceExhausted), "{codes:?}");
+    assert!(codes.iter().all(|code| [Code::ResourceExhausted, Code::Unavailable].contains(code)), "{codes:?}");
+    stack.submit(large_job()).await;
+}
+
+#[tokio::test]
+async fn submits_that_wait_for_their_jobs_do_not_keep_others_out() {
+    let stack = under_a_memory_cap().await;
+    let request = SubmitJobRequest { job: Some(large_job().into_spec().unwrap()), wait: true };
+    let mut waiting = tokio::task::JoinSet::new();
+    for count in 1..=70 {
+        let (mut jobs, request) = (stack.server.jobs(), request.clone());
+        waiting.spawn(async move { jobs.submit_job(request).await });
+        let is_stored = async || {
+            assert!(waiting.try_join_next().is_none(), "submit {count} was answered");
+            (stack.count("large", retake_proto::JobState::Ready).await == count).then_some(())
+        };
+        eventually("the job to be stored", is_stored).await;
+    }
+}
+
+#[tokio::test]
+async fn watchers_that_never_read_are_refused_past_a_limit_and_hold_up_nobody() {
+    let stack = under_a_memory_cap().await;
+    let (id, jobs) = (stack.submit(large_job()).await, stack.server.jobs());
+    let watch = async |mut jobs: JobServiceClient<_>| jobs.watch_job(WatchJobRequest { id: id.clone() }).await.unwrap();
+    let mut deaf = Vec::new();
+    let refusal = loop {
+        assert!(deaf.len() < 1_000, "no watcher was refused");
+        deaf.extend(join_all((0..16).map(|_| watch(jobs.clone()))).await);
+        match watch(stack.server.jobs()).await.into_inner().message().await {
+            Err(refusal) if refusal.code() != Code::Unavailable => break refusal,
+            _ => {}
+        }
+    };
+    assert_eq!(refusal.code(), Code::ResourceExhausted, "{refusal}");
+
+    assert_eq!(stack.client.get(&id).await.unwrap().spec.unwrap().input.len(), MIB);
+    let _witness = witness(&stack).await;
+    a_new_job_runs(&stack.client).await;
+    drop((deaf, jobs));
+    eventually("room", async || futures_util::StreamExt::next(&mut stack.client.watch(&id)).await?.ok()).await;
+}

@@ -1,0 +1,99 @@
+//! Replicas, Sentinels and Clusters.
+
+use retake_client::Code;
+use retake_tests::{Cluster, Load, Orchestrator, Redis, Script, Sentinels, Signal, Witness, ms, urls};
+
+use super::{a_new_job_runs, held_job, once, refusal_to_serve, succeeded};
+
+async fn under_load(redis_urls: &str, arguments: &[&str]) -> (Load, Witness, [Orchestrator; 2]) {
+    let start = || Orchestrator::start(redis_urls, arguments);
+    let servers = [start().await, start().await];
+    // Through different orchestrators, so that their hints are needed too.
+    let witness = Witness::start("witness", &[servers[0].url()]).await;
+    (Load::start(servers[1].client()).await, witness, servers)
+}
+
+#[tokio::test]
+async fn swapping_primary_and_replica_under_load_loses_nothing() {
+    let pair = Redis::pair().await;
+    let (mut load, witness, _servers) = under_load(&urls(&pair), &[]).await;
+    pair[0].query::<()>(&["FAILOVER"]).await;
+    pair[1].until_says(&["INFO", "replication"], "role:master").await;
+    load.progress().await;
+
+    // By hand this time, so that for a while both take writes.
+    pair[1].until_replicated().await;
+    load.progress().await;
+    pair[0].query::<()>(&["REPLICAOF", "NO", "ONE"]).await;
+    tokio::time::sleep(ms(500)).await;
+    pair[1].follow(&pair[0]).await;
+    load.finish(&[&witness]).await;
+}
+
+#[tokio::test]
+async fn a_sentinel_failover_from_a_frozen_primary_loses_nothing() {
+    let [primary, replica] = Redis::pair().await;
+    let sentinels = Sentinels::watching(&primary).await;
+    let (mut load, witness, _servers) = under_load(&sentinels.urls(), &Sentinels::ARGUMENTS).await;
+    primary.process.signal(Signal::STOP);
+    replica.until_says(&["INFO", "replication"], "role:master").await;
+    load.progress().await;
+    primary.process.signal(Signal::CONT);
+    sentinels.processes[0].signal(Signal::KILL);
+    load.finish(&[&witness]).await;
+
+    let refusal = refusal_to_serve(&sentinels.urls(), &Sentinels::ARGUMENTS[..2]).await;
+    assert!(refusal.contains("cannot use Redis"), "{refusal}");
+}
+
+#[tokio::test]
+async fn moving_a_clusters_slots_under_load_loses_nothing() {
+    let mut cluster = Cluster::start().await;
+    let (mut load, witness, _servers) = under_load(&cluster.nodes[0].url(), &[]).await;
+    for tag in [Script::HANDLER, "shared"].into_iter().chain(Witness::OTHER_QUEUES).chain([Script::HANDLER]) {
+        cluster.move_on(tag).await;
+        load.progress().await;
+    }
+    load.finish(&[&witness]).await;
+}
+
+#[tokio::test]
+async fn a_cluster_failover_loses_nothing_even_when_it_takes_the_only_node_that_was_named() {
+    let mut cluster = Cluster::start().await;
+    let (_, victim) = cluster.home_of(Script::HANDLER).await;
+    cluster.add_replica_of(victim).await;
+    let (load, witness, _servers) = under_load(&cluster.nodes[victim].url(), &[]).await;
+    cluster.nodes[victim].process.kill().await;
+    load.finish(&[&witness]).await;
+}
+
+#[tokio::test]
+async fn a_primary_that_loses_its_replica_acknowledges_nothing_until_a_failover_would_be_over() {
+    let [primary, replica] = Redis::pair().await;
+    let patient = Orchestrator::start(&primary.url(), &["--failover-time", "1h"]).await;
+    let hasty = Orchestrator::start(&primary.url(), &["--failover-time", "1s", "--prefix", "hasty"]).await;
+    let witness = Witness::start("witness", &[patient.url()]).await;
+    let (id, gate) = held_job(&patient.client(), &witness).await;
+
+    replica.process.signal(Signal::STOP);
+    let refusal = patient.client().patience(ms(0)).submit(once(Script::default())).await.unwrap_err();
+    assert_eq!(refusal.code(), Some(Code::Unavailable));
+    hasty.client().submit(once(Script::default())).await.unwrap();
+    assert_eq!(patient.status_of("GET /readyz", &[]).await, 503);
+
+    gate.open();
+    replica.process.signal(Signal::CONT);
+    succeeded(&patient.client(), &id, 1).await;
+    a_new_job_runs(&patient.client()).await;
+}
+
+#[tokio::test]
+async fn a_fixed_count_of_replicas_holds_from_the_start() {
+    let [primary, _replica] = Redis::pair().await;
+    let server = Orchestrator::start(&primary.url(), &["--wait-replicas", "2"]).await;
+    server.until_ready(false).await;
+    let second = Redis::start().await;
+    second.follow(&primary).await;
+    let id = server.client().submit(once(Script::default()).key("k")).await.unwrap().id;
+    assert!(!second.job_keys().await.is_empty(), "{id} was acknowledged before it was replicated");
+}
