@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use redis::{RedisError, aio::PubSub};
+use redis::{RedisError, RedisResult, aio::PubSub};
 use tokio::time::{Instant, sleep, sleep_until};
 use tonic::Status;
 
@@ -23,7 +23,7 @@ const TRIM_INTERVAL: Duration = Duration::from_mins(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// Returns only when the data is no longer this release's to touch.
-pub async fn run(replica: Arc<Replica>, hints: PubSub) -> anyhow::Error {
+pub async fn run(replica: Arc<Replica>, hints: RedisResult<PubSub>) -> anyhow::Error {
     tokio::select! {
         fatal = keep_pulse(&replica) => fatal,
         never = replica.store.link.maintain() => match never {},
@@ -107,12 +107,11 @@ async fn share_queues(replica: &Arc<Replica>) {
     }
 }
 
-async fn follow_hints(replica: &Arc<Replica>, first: PubSub) -> Infallible {
+async fn follow_hints(replica: &Arc<Replica>, mut subscription: RedisResult<PubSub>) -> Infallible {
     let hear = |hint: Hint| {
         hint.changed.iter().for_each(|key| replica.watchers.wake(&hint.queue, key));
         replica.queue(&hint.queue).send(Message::Hint(hint));
     };
-    let mut subscription = Ok(first);
     loop {
         match subscription {
             Ok(subscription) => {

@@ -19,7 +19,7 @@ use tokio_util::{
 };
 use tonic::transport::{Server, server::TcpIncoming};
 
-use crate::{Settings, access::Tokens, observe::Telemetry, replica::Replica, schedules, store::Store, upkeep};
+use crate::{Settings, access::Tokens, link, observe::Telemetry, replica::Replica, schedules, store::Store, upkeep};
 
 /// For calls in progress to end, and then for their writes to reach Redis. Both fit in 10 s.
 const DRAIN_TIME: Duration = Duration::from_secs(3);
@@ -44,7 +44,11 @@ impl Orchestrator {
         let store = Store::open(&settings).await?;
         let replica = Replica::new(settings, store, telemetry);
         upkeep::first_pulse(&replica).await.context("cannot use Redis")?;
-        let hints = replica.store.subscribe().await.context("cannot subscribe to Redis")?;
+        let hints = match replica.store.subscribe().await {
+            // A full Redis 8 refuses it, and the sweeps can drain that one without hints.
+            Err(error) if !link::may_pass(&error) => anyhow::bail!("cannot subscribe to Redis: {error}"),
+            hints => hints,
+        };
         let upkeep = AbortOnDropHandle::new(tokio::spawn(upkeep::run(replica.clone(), hints)));
         Ok(Self { replica, tokens, tls, upkeep })
     }
