@@ -11,6 +11,7 @@ mod client;
 mod dev;
 mod exec;
 mod faults;
+mod manual;
 mod observe;
 mod operations;
 mod playbook;
