@@ -45,11 +45,15 @@ impl Runner {
 
         let committed = loop {
             let mut commit = batch.commit(now);
-            self.write_groups(&batch, &mut commit, now).await;
+            let mut ledger = self.ledger_for(&batch, now).await;
+            ledger.write(&mut commit);
             delivered.iter().for_each(|&letter| commit.forget(letter));
             reservations.iter().for_each(|reservation| commit.claim(reservation.unused, reservation.claim()));
             match self.send(commit).await {
-                Verdict::Done(committed) => break committed,
+                Verdict::Done(committed) => {
+                    ledger.remember(&mut self.groups);
+                    break committed;
+                }
                 Verdict::Conflict(jobs) if jobs.is_empty() => {
                     self.adopt_settings(&replica.store.meta(&self.name).await.settings);
                     reservations.retain(|_| !self.limits.restrict());
@@ -66,15 +70,26 @@ impl Runner {
         true
     }
 
-    async fn write_groups(&self, batch: &Batch, commit: &mut Commit, now: Micros) {
-        let (store, names) = (&self.replica.store, batch.groups(&self.limits));
-        if !names.is_empty() {
-            let (meta, groups) = tokio::join!(store.meta(&self.name), store.groups(&self.name, &names));
-            let mut ledger = Ledger::new(names.into_iter().map(Key::from).zip(groups));
-            ledger.observe(batch, &self.limits, now);
-            ledger.settle(&self.limits, meta.gate.record.turns, now);
-            ledger.write(commit);
+    /// What the batch makes of its jobs' groups.
+    async fn ledger_for(&mut self, batch: &Batch, now: Micros) -> Ledger {
+        let (mut ledger, mut unknown) = (Ledger::default(), Vec::new());
+        for name in batch.groups(&self.limits) {
+            match self.groups.remove_entry(name) {
+                Some(cached) => ledger.add([cached]),
+                None => unknown.push(name),
+            }
         }
+        if !unknown.is_empty() {
+            let store = &self.replica.store;
+            let (meta, groups) = tokio::join!(store.meta(&self.name), store.groups(&self.name, &unknown));
+            self.gate = meta.gate.record;
+            ledger.add(unknown.into_iter().map(Key::from).zip(groups));
+        }
+        if !ledger.accounts.is_empty() {
+            ledger.observe(batch, &self.limits, now);
+            ledger.settle(&self.limits, self.gate.turns, now);
+        }
+        ledger
     }
 
     pub(super) fn conclude(&mut self, batch: Batch, committed: Committed, reservations: Vec<Reservation>) {

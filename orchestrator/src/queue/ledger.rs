@@ -1,30 +1,39 @@
 //! The group records that change in one commit, beside their jobs. No I/O.
 
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
+use foldhash::{HashMap, fast::RandomState};
+use indexmap::{IndexMap, IndexSet};
 
 use super::batch::{Batch, Draft};
 use crate::{
     clock::Micros,
     job::{Key, record::Group},
     store::{Commit, Stamped},
-    turns::Limits,
+    turns::{Limits, Spills},
 };
 
 /// The name of the group of jobs that have none.
 pub const DEFAULT_GROUP: &str = "";
 
+/// Groups that have running jobs, as this process last wrote them. It spares a read when those jobs end.
+pub type GroupCache = HashMap<Key, Stamped<Group>>;
+
+#[derive(Default)]
 pub struct Ledger {
-    /// As stored, and as it is now.
-    pub groups: IndexMap<Key, (Stamped<Group>, Group), RandomState>,
+    pub accounts: IndexMap<Key, Account, RandomState>,
+}
+
+pub struct Account {
+    stored: Stamped<Group>,
+    pub group: Group,
+    pub spills: Spills,
 }
 
 impl Batch {
     /// The groups whose records the batch may change, each once.
-    pub fn groups(&self, limits: &Limits) -> Vec<&str> {
+    pub fn groups(&self, limits: &Limits) -> IndexSet<&str, RandomState> {
         let concerned =
             self.live_drafts().filter(|draft| limits.concern(draft.before.as_deref(), draft.after.as_deref()));
-        concerned.filter_map(Draft::group).collect::<indexmap::IndexSet<_, RandomState>>().into_iter().collect()
+        concerned.filter_map(Draft::group).collect()
     }
 
     fn live_drafts(&self) -> impl Iterator<Item = &Draft> {
@@ -39,33 +48,51 @@ impl Draft {
 }
 
 impl Ledger {
-    pub fn new(groups: impl IntoIterator<Item = (Key, Stamped<Group>)>) -> Self {
-        Self { groups: groups.into_iter().map(|(name, stored)| (name, (stored.clone(), stored.record))).collect() }
+    pub fn add(&mut self, groups: impl IntoIterator<Item = (Key, Stamped<Group>)>) {
+        let open = |(name, stored): (Key, Stamped<Group>)| {
+            (name, Account { group: stored.record.clone(), stored, spills: Spills::new() })
+        };
+        self.accounts.extend(groups.into_iter().map(open));
     }
 
     pub fn observe(&mut self, batch: &Batch, limits: &Limits, now: Micros) {
         for draft in batch.live_drafts() {
-            if let Some((_, group)) = draft.group().and_then(|name| self.groups.get_mut(name)) {
-                group.observe(draft.before.as_deref(), draft.after.as_deref(), limits, now);
+            if let Some(Account { group, spills, .. }) = draft.group().and_then(|name| self.accounts.get_mut(name)) {
+                group.observe(draft.before.as_deref(), draft.after.as_deref(), limits, now, spills);
             }
         }
     }
 
     pub fn settle(&mut self, limits: &Limits, turns: u64, now: Micros) {
-        self.groups.values_mut().for_each(|(_, group)| group.settle(limits, turns, now));
+        self.accounts.values_mut().for_each(|account| account.group.settle(limits, turns, now));
     }
 
     /// Whether anything is left to store. A timer that has run out must be set again, even to what it was.
     pub fn is_changed(&self) -> bool {
-        self.groups.iter().any(|(name, (stored, group))| name != DEFAULT_GROUP || !stored.record.stands_for(group))
+        self.accounts
+            .iter()
+            .any(|(name, account)| name != DEFAULT_GROUP || !account.stored.record.stands_for(&account.group))
     }
 
-    pub fn write(mut self, commit: &mut Commit) {
-        for (name, (stored, group)) in &mut self.groups {
+    pub fn write(&mut self, commit: &mut Commit) {
+        for (name, Account { stored, group, spills }) in &mut self.accounts {
             if name == DEFAULT_GROUP {
                 group.running = 0;
             }
-            commit.write_group(name, stored, group);
+            group.trim(spills);
+            stored.stamp = commit.write_group(name, stored, group);
+            commit.write_spills(name, spills);
+        }
+    }
+
+    /// Once the commit has been made.
+    pub fn remember(self, cache: &mut GroupCache) {
+        for (name, Account { stored, group, .. }) in self.accounts {
+            if group.running > 0 {
+                cache.insert(name, Stamped { stamp: stored.stamp, record: group });
+            } else {
+                cache.remove(&name);
+            }
         }
     }
 }

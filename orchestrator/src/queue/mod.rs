@@ -23,6 +23,7 @@ pub use batch::Batch;
 use foldhash::HashSet;
 use head::Head;
 use holdings::Holdings;
+use ledger::GroupCache;
 pub use request::{Action, Answer, Applied, Message, NewJob, QueueHandle, Reply, Request, Share};
 use retake_proto::QueueSettings;
 use seats::Seats;
@@ -58,6 +59,7 @@ pub struct Runner {
     next_round: Micros,
     /// As the latest round left them.
     gate: Gate,
+    groups: GroupCache,
     expected_starts: u32,
     /// Commits in a row that have lost a race.
     conflicts: u32,
@@ -87,6 +89,7 @@ impl Runner {
             limits: Limits::default(),
             next_round: NEVER,
             gate: Gate::default(),
+            groups: GroupCache::default(),
             expected_starts: 0,
             conflicts: 0,
             delivering: HashSet::default(),
@@ -153,13 +156,14 @@ impl Runner {
     fn adopt_settings(&mut self, settings: &Stamped<QueueSettings>) {
         if settings.stamp != self.settings.stamp {
             (self.settings, self.limits, self.next_round) = (settings.clone(), Limits::from(&settings.record), 0);
-            self.gate = Gate::default();
         }
         self.handle.is_restricted.store(self.limits.restrict(), Relaxed);
     }
 
     fn hear(&mut self, hint: Hint) {
         let now = self.replica.store.clock.now();
+        // Any of them may be out of date now.
+        self.groups.clear();
         for key in hint.changed {
             self.head.terminate(&key);
             if self.holdings.holds(&key) {

@@ -2,26 +2,35 @@
 
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use foldhash::HashMap;
 
 use super::{
     Reply, Request, Runner,
     batch::Batch,
-    ledger::{DEFAULT_GROUP, Ledger},
+    ledger::{Account, DEFAULT_GROUP, Ledger},
     seats::Reservation,
 };
 use crate::{
     clock::Micros,
-    job::Key,
+    job::{Key, record::Gate},
     rules::Event,
-    store::{Line, Range, Verdict, keys::Table},
-    turns::{self, FOREVER},
+    store::{Line, Range, Stamped, Verdict, keys::Table},
+    turns::{self, FOREVER, Limits, Turn},
 };
 
 const TIMERS_PER_ROUND: usize = 512;
 const LEAST_EXPECTED: u32 = 16;
 /// The default group is first in a round's ledger. Its lane of priority 0 is `Table::Queued`.
-const PLAIN_LANE: (usize, i32) = (0, 0);
+const PLAIN_LANE: Turn = (0, 0);
+
+/// Who is to start a job, by one reading of the line.
+struct Round {
+    gate: Stamped<Gate>,
+    ledger: Ledger,
+    turns: Vec<Turn>,
+    /// Set if there is nothing to store, to when there may be.
+    idle_until: Option<Micros>,
+}
 
 impl Runner {
     /// Whether jobs start in rounds just now, and not by Redis's own claim.
@@ -36,110 +45,120 @@ impl Runner {
         }
         // Others only ever add to the log of starts, so one that is out of date errs on the high side.
         let allowance = self.limits.for_queue(&self.gate, 0, now);
-        let mut reservations =
-            self.seats.reserve(allowance.starts.min(self.expected_starts.max(LEAST_EXPECTED)).into(), &self.handle);
-        if allowance.starts == 0 {
-            self.next_round = allowance.until;
-        }
+        let expected = allowance.starts.min(self.expected_starts.max(LEAST_EXPECTED));
+        let mut reservations = self.seats.reserve(expected.into(), &self.handle);
+        self.next_round = self.next_round.max(allowance.earliest());
         if reservations.is_empty() && !for_timers {
             return false;
         }
-        while !self.try_round(&mut reservations, allowance.starts).await {}
+        let slots = reservations.iter().map(|reservation| reservation.unused).sum::<u32>().min(allowance.starts);
+        while !self.try_round(&mut reservations, slots).await {}
         true
     }
 
     /// Returns false if another orchestrator got in between.
-    async fn try_round(&mut self, reservations: &mut [Reservation], most: u32) -> bool {
+    async fn try_round(&mut self, reservations: &mut [Reservation], slots: u32) -> bool {
         let replica = self.replica.clone();
-        let slots = reservations.iter().map(|reservation| reservation.unused).sum::<u32>().min(most);
         let line = replica.store.line(&self.name, slots, TIMERS_PER_ROUND, self.limits.concurrency).await;
-        let Line { time, meta, running, plain: (plain_ready, plain_due), next_timer, groups, in_line } = line;
-        self.adopt_settings(&meta.settings);
-        let (limits, now, mut gate) = (self.limits, replica.store.clock.now().max(time), meta.gate.clone());
+        self.adopt_settings(&line.meta.settings);
+        let (limits, read_time) = (self.limits, line.time);
+        let Round { mut gate, mut ledger, turns, idle_until } = Round::plan(line, &limits, slots);
         self.gate.clone_from(&gate.record);
-
-        let listed: Vec<_> = groups[1..=in_line].iter().map(|(name, _)| name.clone()).collect();
-        let mut ledger = Ledger::new(groups);
-        let default = &mut ledger.groups[DEFAULT_GROUP].1;
-        (default.running, default.has_plain_jobs) = (meta.ungrouped(running), plain_due < FOREVER);
-        ledger.settle(&limits, gate.record.turns, time);
-
-        let allowance = limits.for_queue(&gate.record, running, now);
-        let mut room = slots.min(allowance.starts);
-        if in_line >= room as usize {
-            // The line may go on, and what lies beyond must not be overtaken.
-            room = room.min(listed.iter().filter(|&name| ledger.groups[name].1.turn != 0).count() as u32);
+        if let Some(time) = idle_until.filter(|_| !self.holds_floor()) {
+            self.next_round = time;
+            return true;
         }
-        let mut default = ledger.groups[DEFAULT_GROUP].1.clone();
-        default.served = gate.record.default_served;
-        if plain_ready > 0 {
-            default.join(PLAIN_LANE.1, plain_due, plain_ready);
-        }
-        let groups: Vec<_> =
-            [&default].into_iter().chain(ledger.groups.values().skip(1).map(|(_, group)| group)).collect();
-        let turns = turns::plan(&groups, &limits, room, time);
 
-        let picks = self.pick(&turns, &mut ledger, time).await;
+        let picks = self.pick(&turns, &mut ledger, read_time).await;
         for &(group, _) in &picks {
             gate.record.turns += 1;
-            ledger.groups[group].1.served = gate.record.turns;
-            gate.record.default_served =
-                if group == PLAIN_LANE.0 { gate.record.turns } else { gate.record.default_served };
+            ledger.accounts[group].group.served = gate.record.turns;
         }
+        gate.record.default_served = ledger.accounts[DEFAULT_GROUP].group.served;
         let (mut batch, taken) = assignments(&picks, reservations);
         let jobs = replica.store.jobs(&self.name, &batch.keys_to_read()).await;
-        let now = replica.store.clock.now().max(now);
+        let now = replica.store.clock.now().max(read_time);
         batch.decide(jobs, now);
         ledger.observe(&batch, &limits, now);
         ledger.settle(&limits, gate.record.turns, now);
-
-        if turns.is_empty() && !ledger.is_changed() && next_timer > time && !self.holds_floor() {
-            let plain_start = plain_due.max(limits.for_group(&default, time).earliest());
-            self.next_round = next_timer.min(plain_start).max(allowance.earliest());
-            return true;
-        }
         let began = batch
             .drafts
             .values()
             .filter(|it| it.after.as_ref().is_some_and(|job| job.begins_attempt(it.before.as_deref())));
         gate.record.record_starts(&limits, began.count() as u32, now);
+
         let mut commit = batch.commit(now);
         commit.write_gate(&gate);
         ledger.write(&mut commit);
         let Verdict::Done(committed) = self.send(commit).await else { return false };
-
         reservations.iter_mut().zip(taken).for_each(|(reservation, taken)| reservation.unused -= taken);
         (self.gate, self.expected_starts) = (gate.record, 2 * picks.len() as u32);
+        ledger.remember(&mut self.groups);
         self.conclude(batch, committed, Vec::new());
         true
     }
 
-    /// The jobs that `turns` come to, each with its group's place in the ledger. Moves the lanes' heads past them.
-    async fn pick(&self, turns: &[(usize, i32)], ledger: &mut Ledger, now: Micros) -> Vec<(usize, Key)> {
+    /// The jobs that `turns` come to, each with its group's place in the ledger.
+    async fn pick(&self, turns: &[Turn], ledger: &mut Ledger, now: Micros) -> Vec<(usize, Key)> {
         let store = &self.replica.store;
-        let mut wanted = IndexMap::<_, usize, foldhash::fast::RandomState>::default();
+        let mut wanted = HashMap::<Turn, usize>::default();
         turns.iter().for_each(|&lane| *wanted.entry(lane).or_default() += 1);
-        let mut plain = match wanted.swap_remove(&PLAIN_LANE) {
-            Some(count) => store.range(&self.name, Range::new(Table::Queued, 0, now), count).await.into_iter(),
-            None => Vec::new().into_iter(),
+        let plain = match wanted.remove(&PLAIN_LANE) {
+            Some(count) => store.range(&self.name, Range::new(Table::Queued, 0, now), count).await,
+            None => Vec::new(),
         };
-        let name = |group| ledger.groups.get_index(group).map_or(DEFAULT_GROUP, |(name, _)| name);
-        // One more than is wanted, to learn the lane's next head.
-        let lanes: Vec<_> =
-            wanted.iter().map(|(&(group, priority), count)| (name(group), priority, count + 1)).collect();
-        let mut found: Vec<_> =
-            store.lanes(&self.name, &lanes).await.into_iter().map(|jobs| jobs.into_iter().peekable()).collect();
 
-        let mut take = |lane: &(usize, i32)| match wanted.get_index_of(lane) {
-            Some(index) => found.get_mut(index)?.next_if(|&(_, due)| due <= now),
-            None => plain.next(),
+        let shortfall = |(&(group, priority), &count): (&Turn, &usize)| {
+            let (name, account) = ledger.accounts.get_index(group)?;
+            let missing = account.group.lane(priority)?.shortfall(count, account.group.room());
+            (missing > 0).then_some((group, (name.as_str(), priority, missing)))
         };
-        let picks = turns.iter().filter_map(|lane| Some((lane.0, take(lane)?.0))).collect();
-        for (&(group, priority), rest) in wanted.keys().zip(&mut found) {
-            let lanes = ledger.groups[group].1.lanes.iter_mut().filter(|lane| lane.priority == priority);
-            lanes.for_each(|lane| lane.head = rest.peek().map_or(FOREVER, |&(_, due)| due));
+        let (groups, short): (Vec<_>, Vec<_>) = wanted.iter().filter_map(shortfall).unzip();
+        let priorities: Vec<_> = short.iter().map(|&(_, priority, _)| priority).collect();
+        for ((group, priority), entries) in
+            groups.into_iter().zip(priorities).zip(store.spilled(&self.name, &short).await)
+        {
+            let Account { group, spills, .. } = &mut ledger.accounts[group];
+            group.refill(priority, entries, spills);
         }
-        picks
+
+        let keys_of = |&(group, priority): &Turn| {
+            Some(((group, priority), ledger.accounts[group].group.lane(priority)?.due_keys(now)))
+        };
+        let (mut plain, mut due) =
+            (plain.into_iter().map(|(key, _)| key), wanted.keys().filter_map(keys_of).collect::<HashMap<_, _>>());
+        turns
+            .iter()
+            .filter_map(|lane| Some((lane.0, due.get_mut(lane).map_or_else(|| plain.next(), Iterator::next)?)))
+            .collect()
+    }
+}
+
+impl Round {
+    fn plan(line: Line, limits: &Limits, slots: u32) -> Self {
+        let Line { time, meta, running, plain: (plain_ready, plain_due), next_timer, groups, in_line } = line;
+        let listed: Vec<_> = groups.iter().skip(1).take(in_line).map(|(name, _)| name.clone()).collect();
+        let mut ledger = Ledger::default();
+        ledger.add(groups);
+        let default = &mut ledger.accounts[DEFAULT_GROUP].group;
+        (default.running, default.served) = (meta.ungrouped(running), meta.gate.record.default_served);
+        default.has_plain_jobs = plain_due < FOREVER;
+        ledger.settle(limits, meta.gate.record.turns, time);
+
+        let allowance = limits.for_queue(&meta.gate.record, running, time);
+        let mut room = slots.min(allowance.starts);
+        if in_line >= room as usize {
+            // The line may go on, and what lies beyond must not be overtaken.
+            room = room.min(listed.iter().filter(|&name| ledger.accounts[name].group.turn != 0).count() as u32);
+        }
+        let default = ledger.accounts[DEFAULT_GROUP].group.with_plain_lane(plain_ready, plain_due);
+        let named = ledger.accounts.values().skip(1).map(|account| &account.group);
+        let turns = turns::plan(&[&default].into_iter().chain(named).collect::<Vec<_>>(), limits, room, time);
+
+        let plain_start = plain_due.max(limits.for_group(&default, time).earliest());
+        let is_idle = turns.is_empty() && !ledger.is_changed() && next_timer > time;
+        let idle_until = is_idle.then(|| next_timer.min(plain_start).max(allowance.earliest()));
+        Self { gate: meta.gate, ledger, turns, idle_until }
     }
 }
 

@@ -18,6 +18,7 @@ use crate::{
         record::{Gate, Group, Queue},
     },
     link::{Durability, Script},
+    turns::{Entry, Spills},
 };
 
 static TURNS: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/turns.lua")));
@@ -100,8 +101,8 @@ impl Store {
         Line { time, meta: Meta::decode(meta), running, plain, next_timer, groups, in_line }
     }
 
-    /// The first jobs of each lane, given by group, priority and count, with their due times.
-    pub async fn lanes(&self, queue: &str, lanes: &[(&str, i32, usize)]) -> Vec<Vec<(Key, Micros)>> {
+    /// The first spilled entries of each lane, given by group, priority and count.
+    pub async fn spilled(&self, queue: &str, lanes: &[(&str, i32, usize)]) -> Vec<Vec<Entry>> {
         if lanes.is_empty() {
             return Vec::new();
         }
@@ -109,12 +110,8 @@ impl Store {
         for &(group, priority, count) in lanes {
             call.arg(keys::lane_prefix(group, priority)).arg(count);
         }
-        let job = |member: Option<Vec<u8>>| {
-            let (due, key) = member.as_ref()?.split_first_chunk()?;
-            Some((Key::from_utf8(key).ok()?, Micros::from_be_bytes(*due)))
-        };
         let found: Vec<Value> = self.link.run(&call, Durability::Local).await.into_sequence().unwrap_or_default();
-        found.into_iter().map(|members| read::strings(members).filter_map(job).collect()).collect()
+        found.into_iter().map(|members| read::strings(members).flatten().collect()).collect()
     }
 }
 
@@ -140,10 +137,25 @@ impl Commit {
         self.section(Verb::Hset, Table::Meta).push(field.as_bytes()).push_stamped(revision, record);
     }
 
-    pub fn write_group(&mut self, name: &str, before: &Stamped<Group>, after: &Group) {
+    /// An entry may have gone in and out again, and only the sum of its moves counts.
+    pub fn write_spills(&mut self, group: &str, spills: &mut Spills) {
+        spills.sort_unstable();
+        for moves in spills.chunk_by(|one, other| (one.0, &one.1) == (other.0, &other.1)) {
+            let member = [&keys::lane_prefix(group, moves[0].0), &moves[0].1[..]].concat();
+            match moves.iter().map(|&(.., change)| change).sum::<i8>() {
+                0 => {}
+                1.. => _ = self.section(Verb::Zadd, Table::Lanes).push(b"0").push(&member),
+                _ => _ = self.section(Verb::Zrem, Table::Lanes).push(&member),
+            }
+        }
+    }
+
+    /// Returns the stamp that the record will have.
+    pub fn write_group(&mut self, name: &str, before: &Stamped<Group>, after: &Group) -> u64 {
         let (name, revision, old) = (name.as_bytes(), self.revision, &before.record);
         self.guard(Table::Groups, name, before.stamp);
-        if !after.is_blank() && after != old {
+        let is_rewritten = !after.is_blank() && after != old;
+        if is_rewritten {
             self.section(Verb::Hset, Table::Groups).push(name).push_stamped(revision, after);
         } else if after.is_blank() && before.stamp != 0 {
             self.section(Verb::Hdel, Table::Groups).push(name);
@@ -166,5 +178,6 @@ impl Commit {
         {
             self.count(hold.as_str_name(), change);
         }
+        if is_rewritten { revision } else { before.stamp }
     }
 }

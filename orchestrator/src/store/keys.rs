@@ -28,7 +28,8 @@ pub enum Table {
     Queued,
     /// Sorted set: as `Queued`, for the jobs that have a group or a priority.
     Ranked,
-    /// Sorted set: the same jobs, all of score 0, as `lane_member`.
+    /// Sorted set: those of them that their group's record has no room for, all of score 0. A member
+    /// is `lane_prefix`, the due time (8 bytes, big-endian) and the job key.
     Lanes,
     /// Hash: group name → stamped `Group`.
     Groups,
@@ -129,12 +130,6 @@ pub fn placements(job: &Job) -> [Option<(Table, u64)>; 3] {
 
 pub fn lane_prefix(group: &str, priority: i32) -> Vec<u8> {
     [group.as_bytes(), &[SEPARATOR, (100 - priority) as u8]].concat()
-}
-
-/// Sorts a lane's jobs together, in order of due time.
-pub fn lane_member(job: &Job) -> Option<Vec<u8>> {
-    let (priority, due) = lane_of(job)?;
-    Some([&lane_prefix(job.group(), priority), &due.to_be_bytes()[..], job.id.key.as_bytes()].concat())
 }
 
 pub fn part_field(key: &str, part: Part) -> Vec<u8> {

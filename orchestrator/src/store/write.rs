@@ -71,11 +71,6 @@ impl Commit {
                 self.section(Verb::Zadd, table).push_number(score).push(key.as_bytes());
             }
         }
-        let (left, joined) = (before.and_then(keys::lane_member), after.and_then(keys::lane_member));
-        if left != joined {
-            left.iter().for_each(|member| _ = self.section(Verb::Zrem, Table::Lanes).push(member));
-            joined.iter().for_each(|member| _ = self.section(Verb::Zadd, Table::Lanes).push(b"0").push(member));
-        }
     }
 
     fn apply(&mut self, job: &Job, effect: &Effect) {

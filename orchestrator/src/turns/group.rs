@@ -2,7 +2,7 @@
 
 use retake_proto::{Hold, JobState, Outcome};
 
-use super::{Limits, limits::Rate};
+use super::{Entry, Limits, Spills, lane, limits::Rate};
 use crate::{
     clock::Micros,
     job::{
@@ -15,6 +15,7 @@ use crate::{
 pub const FOREVER: Micros = 1 << 52;
 /// A turn's score is its priority above this many bits of turn count.
 const TURN_BITS: u32 = 45;
+const ENTRIES_IN_RECORD: usize = 16;
 
 /// The priority of the lane in which a job waits, and when it is due.
 pub fn lane_of(job: &Job) -> Option<(i32, Micros)> {
@@ -47,11 +48,23 @@ impl Limits {
 
 impl Group {
     /// Takes in one change of one of its jobs.
-    pub fn observe(&mut self, before: Option<&Job>, after: Option<&Job>, limits: &Limits, now: Micros) {
-        let (left, joined) = (before.and_then(lane_of), after.and_then(lane_of));
-        if left != joined {
-            left.into_iter().for_each(|(priority, _)| self.leave(priority));
-            joined.into_iter().for_each(|(priority, due)| self.join(priority, due, 1));
+    pub fn observe(
+        &mut self,
+        before: Option<&Job>,
+        after: Option<&Job>,
+        limits: &Limits,
+        now: Micros,
+        spills: &mut Spills,
+    ) {
+        if before.and_then(lane_of) != after.and_then(lane_of) {
+            if let Some(job) = before.filter(|job| lane_of(job).is_some()) {
+                self.open_lane(job.priority()).leave(lane::entry(job), spills);
+                self.lanes.retain(|lane| lane.jobs > 0);
+            }
+            if let Some(job) = after.filter(|job| lane_of(job).is_some()) {
+                let room = self.room();
+                self.open_lane(job.priority()).join(lane::entry(job), room, spills);
+            }
         }
         self.running = (self.running + u32::from(is_running(after))).saturating_sub(is_running(before).into());
 
@@ -72,21 +85,39 @@ impl Group {
         }
     }
 
-    /// Lanes are in order of priority, highest first.
-    pub fn join(&mut self, priority: i32, due: Micros, jobs: u64) {
-        match self.lanes.binary_search_by(|lane| priority.cmp(&lane.priority)) {
-            Ok(place) => {
-                let lane = &mut self.lanes[place];
-                (lane.jobs, lane.head) = (lane.jobs + jobs, lane.head.min(due));
-            }
-            Err(place) => self.lanes.insert(place, Lane { priority, jobs, head: due }),
-        }
+    pub fn lane(&self, priority: i32) -> Option<&Lane> {
+        self.lanes.iter().find(|lane| lane.priority == priority)
     }
 
-    /// The lane's head may now be too early. Its next turn finds that out.
-    fn leave(&mut self, priority: i32) {
-        self.lanes.iter_mut().filter(|lane| lane.priority == priority).for_each(|lane| lane.jobs -= 1);
-        self.lanes.retain(|lane| lane.jobs > 0);
+    fn open_lane(&mut self, priority: i32) -> &mut Lane {
+        let place = self.lanes.binary_search_by(|lane| priority.cmp(&lane.priority)).unwrap_or_else(|place| {
+            self.lanes.insert(place, Lane { priority, ..Lane::default() });
+            place
+        });
+        &mut self.lanes[place]
+    }
+
+    /// The default group, with the jobs that have neither group nor priority as a lane like any other.
+    pub fn with_plain_lane(&self, ready: u64, due: Micros) -> Self {
+        let mut group = self.clone();
+        if ready > 0 {
+            *group.open_lane(0) = Lane { priority: 0, jobs: ready, head: due, front: Vec::new() };
+        }
+        group
+    }
+
+    /// How many entries each lane may keep in the record.
+    pub fn room(&self) -> usize {
+        ENTRIES_IN_RECORD / self.lanes.len().max(1)
+    }
+
+    pub fn refill(&mut self, priority: i32, entries: Vec<Entry>, spills: &mut Spills) {
+        self.open_lane(priority).refill(entries, spills);
+    }
+
+    pub fn trim(&mut self, spills: &mut Spills) {
+        let room = self.room();
+        self.lanes.iter_mut().for_each(|lane| lane.trim(room, spills));
     }
 
     /// Works out whether the group is in line for a turn, and when it next needs a look. A group

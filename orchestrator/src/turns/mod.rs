@@ -4,11 +4,13 @@
 //! record changes in the same commit as its jobs, so a place is given back exactly once.
 
 mod group;
+mod lane;
 mod limits;
 mod plan;
 #[cfg(test)]
 mod tests;
 
 pub use group::{FOREVER, lane_of};
+pub use lane::{Entry, Spills};
 pub use limits::Limits;
-pub use plan::plan;
+pub use plan::{Turn, plan};

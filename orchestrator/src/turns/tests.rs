@@ -1,12 +1,12 @@
 //! The rules of turns, on a queue that lives in memory and a clock that is only a number.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use proptest::{collection::vec, option, prelude::*, test_runner::RngSeed};
 use retake_proto::{Error, JobSpec, RetryPolicy};
 
 use super::{
-    Limits, lane_of,
+    Entry, Limits, Spills, lane_of,
     limits::{Breaker, Rate},
     plan,
 };
@@ -28,6 +28,7 @@ struct Queue {
     jobs: Vec<Job>,
     groups: [Group; GROUPS],
     gate: Gate,
+    spilled: BTreeSet<(usize, i32, Entry)>,
     /// Time and group of every start.
     starts: Vec<(Micros, usize)>,
 }
@@ -45,7 +46,7 @@ impl Queue {
         let retry = Some(RetryPolicy { attempts: Some(3), ..RetryPolicy::default() });
         let options = JobSpec { group: group.to_string(), priority, retry, ..JobSpec::default() };
         let spec = Spec { create_time: self.now + delay, options: Some(Box::new(options)), ..Spec::default() };
-        self.jobs.push(Job::new(JobId::new("q", "k"), 1, spec));
+        self.jobs.push(Job::new(JobId::new("q", format!("{:03}", self.jobs.len())), 1, spec));
         self.observe(None, self.jobs.len() - 1);
     }
 
@@ -59,9 +60,19 @@ impl Queue {
     fn observe(&mut self, before: Option<&Job>, index: usize) {
         let after = &self.jobs[index];
         if self.limits.concern(before, Some(after)) {
-            let group = &mut self.groups[group_of(after)];
-            group.observe(before, Some(after), &self.limits, self.now);
+            let (name, mut spills) = (group_of(after), Spills::new());
+            let group = &mut self.groups[name];
+            group.observe(before, Some(after), &self.limits, self.now, &mut spills);
             group.settle(&self.limits, self.gate.turns, self.now);
+            group.trim(&mut spills);
+            self.spill(name, spills);
+        }
+    }
+
+    fn spill(&mut self, group: usize, spills: Spills) {
+        for (priority, entry, change) in spills {
+            let member = (group, priority, entry);
+            assert!(if change > 0 { self.spilled.insert(member) } else { self.spilled.remove(&member) });
         }
     }
 
@@ -80,15 +91,20 @@ impl Queue {
 
         let mut started = Vec::new();
         for (group, priority) in turns.into_iter().map(|(place, priority)| (seen[place], priority)) {
-            let due = |index: usize| {
-                lane_of(&self.jobs[index]).filter(|lane| lane.0 == priority && group_of(&self.jobs[index]) == group)
-            };
-            let mut lane: Vec<_> = (0..self.jobs.len()).filter_map(|index| Some((due(index)?.1, index))).collect();
-            lane.sort_by(|a, b| b.cmp(a));
-            let pick = lane.pop_if(|(due, _)| *due <= now);
-            let lanes = self.groups[group].lanes.iter_mut().filter(|lane| lane.priority == priority);
-            lanes.for_each(|stored| stored.head = lane.last().map_or(super::FOREVER, |&(due, _)| due));
-            if let Some((_, index)) = pick {
+            let record = &mut self.groups[group];
+            let missing = record.lane(priority).map_or(0, |lane| lane.shortfall(1, record.room()));
+            if missing > 0 {
+                let spilled = self.spilled.iter().filter(|(of, lane, _)| (*of, *lane) == (group, priority));
+                let mut spills = Spills::new();
+                record.refill(priority, spilled.take(missing).map(|(.., entry)| entry.clone()).collect(), &mut spills);
+                self.spill(group, spills);
+            }
+            let pick = self.groups[group].lane(priority).and_then(|lane| lane.due_keys(now).next());
+            if let Some(index) = pick.map(|key| key.parse::<usize>().unwrap()) {
+                let is_rival = |job: &&Job| group_of(job) == group && job.priority() == priority;
+                let first =
+                    self.jobs.iter().filter(is_rival).filter_map(|job| Some((lane_of(job)?.1, &job.id.key))).min();
+                assert_eq!(first.unwrap().1, self.jobs[index].id.key, "a lane is in order of due time");
                 self.gate.turns += 1;
                 self.groups[group].served = self.gate.turns;
                 self.gate.record_starts(&limits, 1, now);
@@ -167,7 +183,7 @@ fn a_tripped_breaker_lets_one_probe_through_in_each_interval_until_one_succeeds(
 
 #[derive(Clone, Debug)]
 enum Move {
-    Submit(usize, i32, Micros),
+    Submit(usize, i32, Vec<Micros>),
     Round(u32),
     Wait(Micros),
     End(usize, Report),
@@ -194,7 +210,7 @@ fn limits() -> impl Strategy<Value = Limits> {
 fn moves() -> impl Strategy<Value = Vec<Move>> {
     let ending = prop_oneof![Just(success()), Just(transient()), Just(Report::Lost), Just(Report::Release)];
     let one = prop_oneof![
-        3 => (0..GROUPS, -1..2, prop_oneof![Just(0), 0..2_000_u64]).prop_map(|(group, priority, delay)| Move::Submit(group, priority, delay)),
+        3 => (0..GROUPS, -1..2, vec(prop_oneof![Just(0), 0..2_000_u64], 1..9)).prop_map(|(group, priority, delay)| Move::Submit(group, priority, delay)),
         3 => (0..5_u32).prop_map(Move::Round),
         2 => (0..700_u64).prop_map(Move::Wait),
         3 => (0..99_usize, ending).prop_map(|(which, ending)| Move::End(which, ending)),
@@ -204,7 +220,7 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 300, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 100, ..ProptestConfig::default() })]
 
     #[test]
     fn no_limit_is_exceeded_no_job_is_forgotten_and_emptied_groups_leave_nothing(limits in limits(), moves in moves()) {
@@ -212,7 +228,7 @@ proptest! {
         for one in moves {
             let running: Vec<_> = queue.running().collect();
             match one {
-                Move::Submit(group, priority, delay) => queue.submit(group, priority, delay),
+                Move::Submit(group, priority, delays) => delays.into_iter().for_each(|delay| queue.submit(group, priority, delay)),
                 Move::Round(slots) => _ = queue.round(slots),
                 Move::Wait(time) => queue.now += time,
                 Move::End(which, ending) if !running.is_empty() => queue.end(running[which % running.len()], ending),
@@ -229,7 +245,7 @@ proptest! {
             queue.round(2);
             queue.check_limits();
         }
-        prop_assert!(queue.jobs.iter().all(Job::has_ended));
+        prop_assert!(queue.jobs.iter().all(Job::has_ended) && queue.spilled.is_empty());
         prop_assert!(queue.groups.iter().all(|group| group.is_blank() && group.turn == 0 && group.timer == 0), "{:?}", queue.groups);
     }
 }
