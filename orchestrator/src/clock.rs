@@ -6,7 +6,10 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{
+    task::{JoinHandle, spawn_blocking},
+    time::{Instant, sleep_until},
+};
 
 /// A duration in microseconds, or a time as microseconds since 1970.
 pub type Micros = u64;
@@ -79,6 +82,33 @@ impl Clock {
 
     fn local(&self, instant: Instant) -> i64 {
         instant.duration_since(self.origin).as_micros() as i64
+    }
+}
+
+/// Tokio's timers run up to 2 ms late, so this one sleeps its last stretch on a thread.
+#[derive(Default)]
+pub struct Timer {
+    /// Kept when a wait is dropped, so that waiting again takes no second thread.
+    last_stretch: Option<(Micros, JoinHandle<()>)>,
+}
+
+impl Timer {
+    const LAST_STRETCH: Micros = 2_000;
+
+    /// May return early, so the caller looks at the clock again.
+    pub async fn until(&mut self, clock: &Clock, time: Micros) {
+        if time > clock.now() + Self::LAST_STRETCH {
+            return sleep_until(clock.instant(time - Self::LAST_STRETCH)).await;
+        }
+        let (_, stretch) = match &mut self.last_stretch {
+            Some(begun) if begun.0 == time => begun,
+            other => {
+                let end = clock.instant(time);
+                other.insert((time, spawn_blocking(move || std::thread::sleep(end - Instant::now()))))
+            }
+        };
+        _ = stretch.await;
+        self.last_stretch = None;
     }
 }
 

@@ -74,6 +74,15 @@ impl JobState {
 }
 
 impl Hold {
+    pub const ALL: [Self; 7] = [
+        Self::NoWorker,
+        Self::Paused,
+        Self::Concurrency,
+        Self::Rate,
+        Self::GroupConcurrency,
+        Self::GroupRate,
+        Self::Breaker,
+    ];
     /// The holds that apply to one group, and key `Queue.held_groups`.
     pub const OF_GROUPS: [Self; 3] = [Self::GroupConcurrency, Self::GroupRate, Self::Breaker];
 

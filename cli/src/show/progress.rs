@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use retake_proto::{Attempt, Job, JobState, Outcome, job_spec::Body, policy::Policy};
+use retake_proto::{Attempt, Hold, Job, JobState, Outcome, job_spec::Body, policy::Policy};
 
 use super::{job::took, note, text};
 
@@ -99,9 +99,8 @@ fn status(job: &Job) -> String {
         (JobState::Running, Some(attempt)) => format!("Attempt {} is running on {}", attempt.number, attempt.worker),
         (JobState::Waiting, _) => "Waiting for its child jobs".into(),
         (JobState::Cancelling, _) => "Waiting for the worker to stop".into(),
-        // The message may say that no worker serves the queue.
-        (JobState::Ready, _) if !job.message.is_empty() && job.error.is_none() => job.message.clone(),
-        _ => "Waiting for a worker".into(),
+        _ if Hold::ALL.iter().any(|hold| job.message.starts_with(hold.explanation())) => job.message.clone(),
+        _ => "Ready to start".into(),
     };
     if !job.step.is_empty() {
         status += &format!(", at {}", job.step);

@@ -1,10 +1,9 @@
 //! When a queue next has a job to give out.
 
-use tokio::time::sleep_until;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    clock::{Clock, Micros, NEVER},
+    clock::{Clock, Micros, NEVER, Timer},
     job::Key,
     store::Outlook,
 };
@@ -15,12 +14,13 @@ pub struct Head {
     outlook: Outlook,
     process: CancellationToken,
     job: CancellationToken,
+    timer: Timer,
 }
 
 impl Head {
     pub fn new(process: &CancellationToken) -> Self {
         let outlook = Outlook { ready: 0, next_due: NEVER, next_key: Key::default() };
-        Self { outlook, process: process.clone(), job: process.child_token() }
+        Self { outlook, process: process.clone(), job: process.child_token(), timer: Timer::default() }
     }
 
     /// As Redis has it now.
@@ -51,12 +51,12 @@ impl Head {
         if self.outlook.next_due <= now { self.outlook.ready.max(1) } else { 0 }
     }
 
-    /// Resolves when a job that is not due at `now` falls due, or is terminated first.
+    /// Resolves by when a job that is not due at `now` falls due, or once it is terminated.
     pub async fn wait(&mut self, clock: &Clock, now: Micros) {
         if self.outlook.next_due == NEVER || self.outlook.next_due <= now {
             return std::future::pending().await;
         }
-        if self.job.run_until_cancelled(sleep_until(clock.instant(self.outlook.next_due))).await.is_none() {
+        if self.job.run_until_cancelled(self.timer.until(clock, self.outlook.next_due)).await.is_none() {
             // Only Redis knows what is next, and a claim finds out.
             self.set(Outlook { ready: 0, next_due: now, next_key: Key::default() });
         }

@@ -185,7 +185,7 @@ impl Store {
                 "done" => {
                     let (ready, due, key, groups_due): (u64, Micros, String, Micros) = parse(next());
                     let outlook = Outlook { ready, next_due: or_never(due), next_key: key.into() };
-                    let claimed = read::jobs(queue, read::keys(next()), next(), next()).flatten().collect();
+                    let claimed = read::jobs(queue, next()).into_iter().flatten().collect();
                     return Verdict::Done(Committed { outlook, groups_due: or_never(groups_due), claimed });
                 }
                 _ => return Verdict::Full,

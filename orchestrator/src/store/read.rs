@@ -8,7 +8,7 @@ use redis::Value;
 use super::{
     Store,
     keys::{self, Table},
-    parse, unstamp,
+    unstamp,
 };
 use crate::{
     clock::Micros,
@@ -51,8 +51,7 @@ impl Store {
         for keys in keys.chunks(KEYS_PER_READ) {
             let mut call = READ.call(&[Table::Specs, Table::States].map(|table| self.keys.table(queue, table)));
             keys.iter().for_each(|key| _ = call.arg(key.as_str()));
-            let (specs, states) = parse(self.link.run(&call, Durability::Local).await);
-            found.extend(jobs(queue, keys.to_vec(), specs, states));
+            found.extend(jobs(queue, self.link.run(&call, Durability::Local).await));
         }
         found
     }
@@ -121,15 +120,32 @@ pub(super) fn keys(answer: Value) -> Vec<Key> {
     strings(answer).map(|key| Key::from_utf8(key.unwrap_or_default()).unwrap_or_default()).collect()
 }
 
-pub(super) fn jobs(queue: &str, keys: Vec<Key>, specs: Value, states: Value) -> impl Iterator<Item = Option<Job>> {
-    keys.into_iter().zip(strings(specs).zip(strings(states))).map(move |(key, (spec, state))| {
-        let records = unstamp(&spec?).zip(state.map_or(Some(Default::default()), |state| unstamp(&state)));
-        let Some(((nonce, spec), (revision, state))) = records else {
+/// Jobs come packed in one string, which costs both ends far less than a reply with three for each.
+pub(super) fn jobs(queue: &str, answer: Value) -> Vec<Option<Job>> {
+    let Value::BulkString(packed) = answer else { return Vec::new() };
+    let mut rest = &packed[..];
+    let [keys, specs, states] = [(); 3].map(|()| unpack_strings(&mut rest).unwrap_or_default());
+    let restore = |(key, (spec, state)): (Option<&[u8]>, (Option<&[u8]>, Option<&[u8]>))| {
+        let key = Key::from_utf8(key?).ok()?;
+        let (Some((nonce, spec)), Some((revision, state))) =
+            (unstamp(spec?), state.map_or(Some(Default::default()), unstamp))
+        else {
             tracing::error!(queue, ?key, "A job's record in Redis is damaged");
             return None;
         };
         Some(Job::restore(JobId::new(queue, key), nonce, spec, revision, state))
-    })
+    };
+    keys.into_iter().zip(specs.into_iter().zip(states)).map(restore).collect()
+}
+
+/// One MessagePack array, in which whatever is no string is a `false` of one byte.
+fn unpack_strings<'a>(packed: &mut &'a [u8]) -> Option<Vec<Option<&'a [u8]>>> {
+    let count = rmp::decode::read_array_len(packed).ok()?;
+    Some(
+        (0..count)
+            .map(|_| rmp::decode::read_str_len(packed).ok().and_then(|size| packed.split_off(..size as usize)))
+            .collect(),
+    )
 }
 
 pub(super) fn strings(answer: Value) -> impl Iterator<Item = Option<Vec<u8>>> {

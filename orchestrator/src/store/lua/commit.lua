@@ -2,12 +2,14 @@
 --
 -- KEYS  1 callers, 2 queued, 3 running, 4 specs, 5 states, 6 turns, 7 group timers, then those that the sections name.
 -- ARGV  1 caller, 2 its sequence (16 digits), 3 mode: 'replay' only answers a commit that has already
---       run, and 'insist' takes the floor on a conflict; 4 hint channel, 5 hint header, 6 keys that the writes change, 7 revision, then sections:
+--       run, and 'insist' takes the floor on a conflict; 4 hint channel, 5 hint header,
+--       6 keys that the writes change, 7 revision, then sections:
 --         'GUARD', key, n, n stamps in one string, n fields    each field must start with its stamp
 --         command, key, n, n arguments
 --         'CLAIM', most jobs, worker, what to append to each state before the time
 -- Returns {now, 'conflict', {{key, field}...}}, {now, 'wait'}, {now, 'skipped'} or
---         {now, 'done', {ready jobs, next due time, its key, when groups need a look}, claimed keys, their specs, their states}.
+--         {now, 'done', {ready jobs, next due time, its key, when groups need a look},
+--          the claimed jobs as read.lua packs them}.
 local ABSENT, SEPARATOR, FLOOR_TIME = '\0\0\0\0\0\0\0\0', '\255', 50000
 local call, sub, unpack, ARGV, KEYS = redis.call, string.sub, unpack, ARGV, KEYS
 local time = call('TIME')
@@ -37,7 +39,7 @@ if latest == tonumber(sequence) then
   -- The write gives WAIT something to wait for on this connection.
   call('HSET', KEYS[1], caller, memo)
   local keys = cmsgpack.unpack(sub(memo, 17))
-  return { now, 'done', outlook(groups_due()), keys, fetch(KEYS[4], keys), fetch(KEYS[5], keys) }
+  return { now, 'done', outlook(groups_due()), cmsgpack.pack(keys, fetch(KEYS[4], keys), fetch(KEYS[5], keys)) }
 elseif latest > tonumber(sequence) or ARGV[3] == 'replay' then
   return { now, 'skipped' }
 elseif floor and sub(floor, 17) ~= caller and tonumber(sub(floor, 1, 16)) > now then
@@ -105,4 +107,4 @@ if wrote or #keys > 0 then
   local changed = ARGV[6] .. table.concat(keys, SEPARATOR)
   redis.pcall('PUBLISH', ARGV[4], struct.pack('<I8I8', ahead[2], groups) .. ARGV[5] .. changed .. SEPARATOR .. ahead[3])
 end
-return { now, 'done', ahead, keys, fetch(KEYS[4], keys), states }
+return { now, 'done', ahead, cmsgpack.pack(keys, fetch(KEYS[4], keys), states) }
