@@ -60,6 +60,7 @@ impl Link {
             sleep(Duration::from_millis(100)).await;
         };
         primaries.iter().try_for_each(inspect::check)?;
+        topology.remember(&primaries);
 
         let mut replication = Replication::new(settings.wait_replicas, settings.failover_time.into());
         replication.observe(primaries.iter().map(|primary| inspect::sighting(primary, true)), Instant::now());
