@@ -36,8 +36,11 @@ impl Runner {
                 self.head.learn(&job.id.key, job.state.since, now);
             }
         }
-        let mut reservations =
-            self.seats.reserve(if self.takes_turns(now) { 0 } else { self.head.ready(now) }, &self.handle);
+        // Where jobs take turns, a round starts them. One that is due keeps the slots that the queue was handed.
+        let mut reservations = match self.next_round <= now {
+            true => Vec::new(),
+            false => self.seats.reserve(if self.limits.restrict() { 0 } else { self.head.ready(now) }, &self.handle),
+        };
         let delivered = std::mem::take(&mut self.delivered);
         if batch.entries.is_empty() && reservations.is_empty() && delivered.is_empty() {
             return false;

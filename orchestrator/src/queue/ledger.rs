@@ -80,8 +80,7 @@ impl Ledger {
                 group.running = 0;
             }
             group.trim(spills);
-            stored.stamp = commit.write_group(name, stored, group);
-            commit.write_spills(name, spills);
+            stored.stamp = commit.write_group(name, stored, group, spills);
         }
     }
 

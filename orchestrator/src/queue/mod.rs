@@ -156,6 +156,7 @@ impl Runner {
     fn adopt_settings(&mut self, settings: &Stamped<QueueSettings>) {
         if settings.stamp != self.settings.stamp {
             (self.settings, self.limits, self.next_round) = (settings.clone(), Limits::from(&settings.record), 0);
+            self.gate.starts.clear();
         }
         self.handle.is_restricted.store(self.limits.restrict(), Relaxed);
     }

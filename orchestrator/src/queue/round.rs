@@ -33,17 +33,12 @@ struct Round {
 }
 
 impl Runner {
-    /// Whether jobs start in rounds just now, and not by Redis's own claim.
-    pub(super) fn takes_turns(&self, now: Micros) -> bool {
-        self.limits.restrict() || self.next_round <= now
-    }
-
     /// Returns whether a round was held. With `for_timers`, one is held even if no slot is free.
     pub(super) async fn hold_round(&mut self, now: Micros, for_timers: bool) -> bool {
         if self.next_round > now && !for_timers {
             return false;
         }
-        // Others only ever add to the log of starts, so one that is out of date errs on the high side.
+        // Under the same settings others only add to the log of starts, so one that is out of date errs on the high side.
         let allowance = self.limits.for_queue(&self.gate, 0, now);
         let expected = allowance.starts.min(self.expected_starts.max(LEAST_EXPECTED));
         let mut reservations = self.seats.reserve(expected.into(), &self.handle);
@@ -60,7 +55,11 @@ impl Runner {
     async fn try_round(&mut self, reservations: &mut [Reservation], slots: u32) -> bool {
         let replica = self.replica.clone();
         let line = replica.store.line(&self.name, slots, TIMERS_PER_ROUND, self.limits.concurrency).await;
-        self.adopt_settings(&line.meta.settings);
+        if line.meta.settings.stamp != self.settings.stamp {
+            // The line was read to the old settings' measure.
+            self.adopt_settings(&line.meta.settings);
+            return false;
+        }
         let (limits, read_time) = (self.limits, line.time);
         let Round { mut gate, mut ledger, turns, idle_until } = Round::plan(line, &limits, slots);
         self.gate.clone_from(&gate.record);

@@ -138,7 +138,7 @@ impl Commit {
     }
 
     /// An entry may have gone in and out again, and only the sum of its moves counts.
-    pub fn write_spills(&mut self, group: &str, spills: &mut Spills) {
+    fn write_spills(&mut self, group: &str, spills: &mut Spills) {
         spills.sort_unstable();
         for moves in spills.chunk_by(|one, other| (one.0, &one.1) == (other.0, &other.1)) {
             let member = [&keys::lane_prefix(group, moves[0].0), &moves[0].1[..]].concat();
@@ -151,10 +151,12 @@ impl Commit {
     }
 
     /// Returns the stamp that the record will have.
-    pub fn write_group(&mut self, name: &str, before: &Stamped<Group>, after: &Group) -> u64 {
+    pub fn write_group(&mut self, name: &str, before: &Stamped<Group>, after: &Group, spills: &mut Spills) -> u64 {
+        self.write_spills(name, spills);
         let (name, revision, old) = (name.as_bytes(), self.revision, &before.record);
         self.guard(Table::Groups, name, before.stamp);
-        let is_rewritten = !after.is_blank() && after != old;
+        // Its stamp vouches for its spilled entries too.
+        let is_rewritten = !after.is_blank() && (after != old || !spills.is_empty());
         if is_rewritten {
             self.section(Verb::Hset, Table::Groups).push(name).push_stamped(revision, after);
         } else if after.is_blank() && before.stamp != 0 {

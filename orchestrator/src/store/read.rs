@@ -125,7 +125,7 @@ pub(super) fn jobs(queue: &str, answer: Value) -> Vec<Option<Job>> {
     let Value::BulkString(packed) = answer else { return Vec::new() };
     let mut rest = &packed[..];
     let [keys, specs, states] = [(); 3].map(|()| unpack_strings(&mut rest).unwrap_or_default());
-    let restore = |(key, (spec, state)): (Option<&[u8]>, (Option<&[u8]>, Option<&[u8]>))| {
+    let restore = |key: Option<&[u8]>, spec: Option<&[u8]>, state: Option<&[u8]>| {
         let key = Key::from_utf8(key?).ok()?;
         let (Some((nonce, spec)), Some((revision, state))) =
             (unstamp(spec?), state.map_or(Some(Default::default()), unstamp))
@@ -135,7 +135,7 @@ pub(super) fn jobs(queue: &str, answer: Value) -> Vec<Option<Job>> {
         };
         Some(Job::restore(JobId::new(queue, key), nonce, spec, revision, state))
     };
-    keys.into_iter().zip(specs.into_iter().zip(states)).map(restore).collect()
+    keys.into_iter().zip(specs.into_iter().zip(states)).map(|(key, (spec, state))| restore(key, spec, state)).collect()
 }
 
 /// One MessagePack array, in which whatever is no string is a `false` of one byte.

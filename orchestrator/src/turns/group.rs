@@ -124,6 +124,8 @@ impl Group {
     /// that joins the line goes behind all that have had one of the `turns` so far.
     pub fn settle(&mut self, limits: &Limits, turns: u64, now: Micros) {
         Rate::record(limits.group_rate, &mut self.starts, 0, now);
+        // The interval may have been shortened.
+        self.probe_time = self.probe_time.min(now + limits.breaker.map_or(0, |breaker| breaker.probe_interval));
         let is_idle = self.lanes.is_empty() && self.running == 0 && now >= self.probe_time;
         if limits.breaker.is_none() || self.failures == 0 || (is_idle && !self.has_plain_jobs) {
             (self.failures, self.probe_time) = (0, 0);

@@ -60,7 +60,8 @@ impl Lane {
     pub(super) fn leave(&mut self, entry: Entry, spills: &mut Spills) {
         let offset = self.offset_of(&entry);
         self.jobs = self.jobs.saturating_sub(1);
-        if offset == self.front.len() {
+        // It may be in neither place, if the record is newer than the job: the commit's guards see to that.
+        if self.entries().all(|other| other != entry) {
             return spills.push((self.priority, entry, -1));
         }
         self.front.drain(offset..=offset + entry.len());

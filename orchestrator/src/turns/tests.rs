@@ -249,3 +249,27 @@ proptest! {
         prop_assert!(queue.groups.iter().all(|group| group.is_blank() && group.turn == 0 && group.timer == 0), "{:?}", queue.groups);
     }
 }
+
+#[test]
+fn a_shorter_probe_interval_acts_at_once() {
+    let breaker = |probe_interval| Some(Breaker { failures: 1, probe_interval });
+    let mut queue = Queue::new(Limits { breaker: breaker(1_000_000), ..Limits::default() });
+    queue.submit(0, 0, 0);
+    queue.round(1).into_iter().for_each(|index| queue.end(index, transient()));
+    queue.limits.breaker = breaker(10);
+    queue.groups[0].settle(&queue.limits, 0, queue.now);
+    queue.now += 10;
+    assert_eq!(queue.round(1), [0]);
+}
+
+#[test]
+fn a_job_that_its_groups_record_no_longer_has_takes_no_other_with_it() {
+    let mut queue = Queue::new(Limits::default());
+    queue.submit(0, 0, 5);
+    queue.submit(0, 0, 5);
+    let mut gone = queue.jobs[0].clone();
+    (gone.id.key, gone.state.since) = ("a-key-longer-than-all-that-the-record-holds".into(), queue.now);
+    let front = queue.groups[0].lanes[0].front.clone();
+    queue.groups[0].observe(Some(&gone), None, &queue.limits, queue.now, &mut Spills::new());
+    assert_eq!(queue.groups[0].lanes[0].front, front);
+}

@@ -102,3 +102,24 @@ async fn an_outage_spends_a_few_dozen_attempts_and_every_job_succeeds_after_it()
         assert_eq!((queue.counts["succeeded"], queue.held_groups["breaker"]), (1_000, 0));
     }
 }
+
+#[tokio::test]
+async fn a_queue_with_groups_gets_its_share_of_a_worker_that_another_keeps_busy() {
+    for other in [NewJob::handler("other"), NewJob::handler("other").group("g")] {
+        let stack = Stack::start().await;
+        stack.client.submit_all(vec![other; 200]).await;
+        stack.client.submit_all(vec![NewJob::handler("q").group("g"); 200]).await;
+        let mut worker = Puppet::connect(stack.server.channel(), Puppet::hello(&["q", "other"], 1)).await;
+        let mut others = 0;
+        for _ in 0..40 {
+            let assignment = worker.assignment().await;
+            // As with slow jobs, both queues are in line for the slot by the time that it is free.
+            for queue in ["q", "other"] {
+                stack.submit(NewJob::handler(queue).delay(HOUR)).await;
+            }
+            worker.report(&assignment, report::success("")).await;
+            others += usize::from(assignment.job_id.starts_with("other"));
+        }
+        assert!((10..=30).contains(&others), "{others} of 40");
+    }
+}
