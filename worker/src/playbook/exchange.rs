@@ -131,6 +131,11 @@ fn redirect(request: &mut Request, response: &Response) -> bool {
     }
     // Any other header may be a credential for the first site alone.
     if next.origin() != request.url().origin() {
+        // So may the body. It follows only a move from http to https.
+        let is_upgrade = next.scheme() == "https" && next.host() == request.url().host() && next.port().is_none();
+        if request.body().is_some() && !is_upgrade {
+            return false;
+        }
         let kept = [ACCEPT, CONTENT_TYPE]
             .into_iter()
             .filter_map(|name| Some((name.clone(), request.headers().get(name)?.clone())));

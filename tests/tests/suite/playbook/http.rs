@@ -111,9 +111,12 @@ async fn every_redirect_is_checked_and_headers_stay_with_their_site() {
     assert_eq!(output(&post("post", "").await)["body"], "done");
     let visit = &site.visits()[1];
     assert_eq!((visit.method.as_str(), visit.body.as_str(), visit.header("x-key")), ("GET", "", "k"));
-    assert_eq!(output(&post("other", "").await)["body"], "other");
+    let refused = post("other", "").await;
+    assert_eq!((&output(&refused)["status"], other.visits().len()), (&json!(307), 0), "a body stays with its site");
+    let get = lab.run(&fetch(&format!("url: {}/other, headers: {{ x-key: k }}", site.url)), json!(null)).await;
+    assert_eq!(output(&get)["body"], "other");
     let visit = &other.visits()[0];
-    assert_eq!((visit.method.as_str(), visit.body.as_str(), visit.header("x-key")), ("POST", "b", ""));
+    assert_eq!((visit.method.as_str(), visit.body.as_str(), visit.header("x-key")), ("GET", "", ""));
     assert_eq!((kind(&post("closed", "").await), closed.visits().len()), (("AddressNotAllowed", true), 0));
     assert_eq!(output(&post("loop", ", redirects: 0").await)["status"], 302);
     assert!(post("loop", ", redirects: 3").await.message.contains("redirected more than 3 times"));
