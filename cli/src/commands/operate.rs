@@ -42,7 +42,13 @@ impl Targets {
 }
 
 fn unless_all(ids: Arg) -> Arg {
-    ids.required(false).required_unless_present("all").conflicts_with("all")
+    ids.required(false).required_unless_present("all").conflicts_with_all([
+        "all",
+        "state",
+        "error_type",
+        "group",
+        "label",
+    ])
 }
 
 #[derive(Args)]

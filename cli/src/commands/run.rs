@@ -1,20 +1,26 @@
 //! `run` and `watch`: follow a job to its end, and exit by its result.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use clap::Args;
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use retake_client::Client;
 use retake_proto::{JobState, json};
 use retake_worker::Signals;
-use tokio::time::interval;
+use tokio::time::{interval, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     exit::Exit,
     flags::{ClientFlags, JobFlags},
-    show::{note, print_json, print_message, progress::Progress, text},
+    show::{
+        note, print_json, print_message,
+        progress::{Progress, is_playbook},
+        text,
+    },
 };
+
+const LOG_INTERVAL: Duration = Duration::from_millis(300);
 
 #[derive(Args)]
 pub struct Run {
@@ -84,12 +90,19 @@ async fn follow(client: &Client, id: &str, print: Print, cancel: &CancellationTo
     let mut states = client.watch(id);
     let mut progress = Progress::new();
     let mut frames = interval(Duration::from_millis(100));
+    let mut logs = pin!(stream::repeat(()).then(async |()| {
+        sleep(LOG_INTERVAL).await;
+        client.log(id).await
+    }));
     let mut cancelled = false;
     let job = loop {
         tokio::select! {
             job = states.try_next() => {
                 let job = job?.expect("a watch goes on until the job has ended");
                 if print != Print::EveryState {
+                    if job.state().has_ended() && is_playbook(&job) {
+                        progress.tell_log(client.log(id).await.unwrap_or_default());
+                    }
                     progress.update(&job);
                 }
                 if job.state().has_ended() {
@@ -99,6 +112,7 @@ async fn follow(client: &Client, id: &str, print: Print, cancel: &CancellationTo
                     print_message("Job", &job)?;
                 }
             }
+            Some(Ok(log)) = logs.next(), if progress.follows_log() => progress.tell_log(log),
             _ = frames.tick(), if print != Print::EveryState => progress.tick(),
             () = cancel.cancelled(), if !cancelled => {
                 progress.say("Cancelling the job. Press Ctrl-C again to leave without waiting.");

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use retake_proto::{Attempt, Hold, Job, JobState, Outcome, job_spec::Body, policy::Policy};
+use retake_proto::{Attempt, Hold, Job, JobState, Outcome, get_job_log_response::Line, job_spec::Body, policy::Policy};
 
 use super::{job::took, note, text};
 
@@ -13,26 +13,43 @@ pub struct Progress {
     job: Job,
     /// The number of the last attempt whose end was told.
     told: u32,
+    /// A playbook's retries are its children's attempts, so its log tells its story.
+    follows_log: bool,
+    last_line: Option<Line>,
 }
 
 impl Progress {
     pub fn new() -> Self {
         let style = ProgressStyle::with_template("{spinner} {wide_msg}").expect("the template is valid");
         let status = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
-        Self { status, job: Job::default(), told: 0 }
+        Self { status, job: Job::default(), told: 0, follows_log: false, last_line: None }
     }
 
     pub fn say(&self, line: &str) {
         self.status.suspend(|| note(text::lines(line, "  ")));
     }
 
+    pub fn follows_log(&self) -> bool {
+        self.follows_log
+    }
+
+    /// Tells the lines that come after the last one told.
+    pub fn tell_log(&mut self, mut log: Vec<Line>) {
+        let known = log.iter().rposition(|line| Some(line) == self.last_line.as_ref()).map_or(0, |last| last + 1);
+        log[known..].iter().for_each(|line| self.say(&line.text));
+        self.last_line = log.pop();
+    }
+
     pub fn update(&mut self, job: &Job) {
+        self.follows_log = is_playbook(job);
         if job.trace_url != self.job.trace_url {
             self.say(&format!("Trace: {}", job.trace_url));
         }
         for attempt in job.attempts.iter().filter(|attempt| attempt.outcome() != Outcome::Unspecified) {
             if attempt.number > self.told {
-                self.say(&ending(job, attempt));
+                if !self.follows_log || attempt.outcome() == Outcome::Success {
+                    self.say(&ending(job, attempt));
+                }
                 self.told = attempt.number;
             }
         }
@@ -64,6 +81,10 @@ impl Progress {
 pub fn bar(length: u64, tally: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(&format!("{{wide_bar}} {tally}")).expect("the template is valid");
     ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+pub fn is_playbook(job: &Job) -> bool {
+    job.spec.as_ref().is_some_and(|spec| !matches!(spec.body, Some(Body::Handler(_))))
 }
 
 fn ending(job: &Job, attempt: &Attempt) -> String {

@@ -25,6 +25,7 @@ async fn all_says_how_many_jobs_match_and_changes_them_only_when_told_to() {
     let (_, table, _) = call(&stack, "failures").await;
     assert!(table.contains("3     q      Down") && table.contains(r"Odd\u{1b}[2J"), "{table}");
 
+    assert_eq!(call(&stack, "delete q:k --state succeeded").await.0, 2, "a filter beside an id would be ignored");
     assert_eq!(call(&stack, "retry --all --error-type Down --dry-run").await.1, "3 jobs match.\n");
     let (code, _, stderr) = call(&stack, "retry --all --error-type Down").await;
     assert!(code == 2 && stderr.contains("3 jobs match. Add --yes"), "{stderr}");

@@ -74,3 +74,14 @@ async fn dev_lets_playbooks_reach_loopback() {
         retake(&["run", &file(&folder, "get.yaml", &text), "--server", announcement.rsplit(' ').next().unwrap()]);
     assert_eq!(finish(&mut run).await.unwrap(), "7\n");
 }
+
+#[tokio::test]
+async fn run_tells_the_attempts_of_a_retry_step_once_each() {
+    let lab = Lab::start().await;
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/third-time-lucky.yaml");
+    let done = lab.stack.server.command(&["run", example]).output().await.unwrap();
+    let story = String::from_utf8(done.stderr).unwrap();
+    let failures: Vec<_> = story.lines().filter(|line| line.contains("failed")).collect();
+    assert_eq!(failures, ["Attempt 1 of 3 failed: The bank said no", "Attempt 2 of 3 failed: The bank said no"]);
+    assert_eq!(done.stdout, b"\"charged\"\n");
+}
