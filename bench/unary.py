@@ -16,7 +16,7 @@ async def main(url: str) -> None:
         await channel.channel_ready()
         service = services.JobServiceStub(channel)
         print('"Ready"', flush=True)
-        load = json.loads(input())["load"]
+        load = json.loads(await asyncio.to_thread(input))["load"]
         numbers, pad = iter(range(load["jobs"])), "x" * load["pad_bytes"]
 
         async def lane() -> None:

@@ -70,7 +70,7 @@ class Stack(ExitStack):
         return self
 
     def spawn(self, *command: str) -> "subprocess.Popen[str]":
-        log = self.enter_context(tempfile.TemporaryFile())
+        log = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115, since the stack closes it
         process = subprocess.Popen(
             command, cwd=self.directory, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=log, text=True
         )
