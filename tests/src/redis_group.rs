@@ -115,6 +115,10 @@ impl Cluster {
         let id = self.id(primary).await;
         let replica = self.grow().await;
         eventually("the primary", async || replica.try_query::<()>(&["CLUSTER", "REPLICATE", &id]).await.ok()).await;
+        // A replica stands for election only once it knows the voters, and has been in step with its primary.
+        replica.until_says(&["CLUSTER", "INFO"], "cluster_state:ok").await;
+        replica.until_says(&["INFO", "replication"], "master_link_status:up").await;
+        replica.query::<()>(&["CONFIG", "SET", "cluster-replica-validity-factor", "0"]).await;
         self.nodes[primary].until_replicated().await;
         let role = format!("slave {id}");
         join_all(self.nodes.iter().map(async |node| node.until_says(&["CLUSTER", "NODES"], &role).await)).await;

@@ -39,7 +39,7 @@ fn keeping(retention: Duration) -> QueueSettings {
 }
 
 #[tokio::test]
-#[ignore = "writes the fixture of a new storage format: see docs/operations.md"]
+#[ignore = "writes the fixture of a new storage format: see CONTRIBUTING.md"]
 async fn write_the_fixture() {
     let mut stack = Stack::start().await;
     let (client, job) = (&stack.client, |key| Script::default().job().key(key).retry(Retry::attempts(3)));
