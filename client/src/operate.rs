@@ -73,10 +73,7 @@ impl Client {
     /// Removes a job that has ended, with its children.
     pub async fn delete(&self, id: &str) -> Result<()> {
         let call = || async { self.caller.jobs().delete_job(DeleteJobRequest { id: id.into() }).await };
-        match self.caller.call_noting_resend(call).await {
-            (Err(refusal), true) if refusal.code() == Some(Code::NotFound) => Ok(()),
-            (answer, _) => answer.map(drop),
-        }
+        self.caller.delete(call).await
     }
 
     /// Changes the settings that are present and leaves the others.

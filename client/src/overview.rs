@@ -36,7 +36,7 @@ impl Client {
 }
 
 /// `read` takes a page's token, and gives its items and the next page's token.
-async fn every_page<T, F>(read: impl Fn(String) -> F) -> Result<Vec<T>>
+pub(crate) async fn every_page<T, F>(read: impl Fn(String) -> F) -> Result<Vec<T>>
 where
     F: Future<Output = Result<(Vec<T>, String)>>,
 {

@@ -4,9 +4,8 @@ use retake_proto::{
     DeletePlaybookRequest, GetPlaybookRequest, ListPlaybooksRequest, Playbook, PutPlaybookRequest,
     playbook_service_client::PlaybookServiceClient,
 };
-use tonic::Code;
 
-use crate::{Channel, Client, Result, error::required};
+use crate::{Channel, Client, Result, error::required, overview::every_page};
 
 impl Client {
     /// Checks the playbook, stores it and gives its version. The same text again is no new version.
@@ -25,26 +24,20 @@ impl Client {
 
     /// Every stored playbook's name and latest version, in order of name.
     pub async fn playbooks(&self) -> Result<Vec<Playbook>> {
-        let (mut playbooks, mut request) = (Vec::new(), ListPlaybooksRequest::default());
-        loop {
+        every_page(|page_token| async move {
+            let request = ListPlaybooksRequest { page_token };
             let page =
                 self.caller.call(|| async { self.playbook_service().list_playbooks(request.clone()).await }).await?;
-            playbooks.extend(page.playbooks);
-            if page.next_page_token.is_empty() {
-                return Ok(playbooks);
-            }
-            request.page_token = page.next_page_token;
-        }
+            Ok((page.playbooks, page.next_page_token))
+        })
+        .await
     }
 
     /// Removes every version. Jobs that were submitted keep their own copy.
     pub async fn delete_playbook(&self, name: &str) -> Result<()> {
         let call =
             || async { self.playbook_service().delete_playbook(DeletePlaybookRequest { name: name.into() }).await };
-        match self.caller.call_noting_resend(call).await {
-            (Err(error), true) if error.code() == Some(Code::NotFound) => Ok(()),
-            (answer, _) => answer.map(drop),
-        }
+        self.caller.delete(call).await
     }
 
     fn playbook_service(&self) -> PlaybookServiceClient<Channel> {

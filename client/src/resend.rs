@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use retake_proto::{job_service_client::JobServiceClient, queue_service_client::QueueServiceClient};
 use tokio::time::{Instant, sleep};
-use tonic::{Response, Status};
+use tonic::{Code, Response, Status};
 
 use crate::{Channel, Error, Result};
 
@@ -39,6 +39,17 @@ impl Caller {
         F: Future<Output = Result<Response<T>, Status>>,
     {
         self.call_noting_resend(send).await.0
+    }
+
+    /// What a resent delete does not find, an earlier try has removed.
+    pub async fn delete<T, F>(&self, send: impl FnMut() -> F) -> Result<()>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        match self.call_noting_resend(send).await {
+            (Err(refusal), true) if refusal.code() == Some(Code::NotFound) => Ok(()),
+            (answer, _) => answer.map(drop),
+        }
     }
 
     /// Also says whether an earlier try, whose answer was lost, may have done the work.

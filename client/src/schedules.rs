@@ -4,9 +4,8 @@ use retake_proto::{
     DeleteScheduleRequest, GetScheduleRequest, ListSchedulesRequest, PauseScheduleRequest, PutScheduleRequest,
     ResumeScheduleRequest, Schedule, ScheduleSpec, schedule_service_client::ScheduleServiceClient,
 };
-use tonic::Code;
 
-use crate::{Channel, Client, Result, error::required};
+use crate::{Channel, Client, Result, error::required, overview::every_page};
 
 impl Client {
     /// Creates the schedule, or replaces its spec. The same spec again changes nothing.
@@ -23,16 +22,13 @@ impl Client {
 
     /// Every schedule, in order of name. Of its job each has only the queue and the body's name.
     pub async fn schedules(&self) -> Result<Vec<Schedule>> {
-        let (mut schedules, mut request) = (Vec::new(), ListSchedulesRequest::default());
-        loop {
+        every_page(|page_token| async move {
+            let request = ListSchedulesRequest { page_token };
             let page =
                 self.caller.call(|| async { self.schedule_service().list_schedules(request.clone()).await }).await?;
-            schedules.extend(page.schedules);
-            if page.next_page_token.is_empty() {
-                return Ok(schedules);
-            }
-            request.page_token = page.next_page_token;
-        }
+            Ok((page.schedules, page.next_page_token))
+        })
+        .await
     }
 
     /// Once this returns, the schedule starts no job.
@@ -53,10 +49,7 @@ impl Client {
     pub async fn delete_schedule(&self, name: &str) -> Result<()> {
         let call =
             || async { self.schedule_service().delete_schedule(DeleteScheduleRequest { name: name.into() }).await };
-        match self.caller.call_noting_resend(call).await {
-            (Err(error), true) if error.code() == Some(Code::NotFound) => Ok(()),
-            (answer, _) => answer.map(drop),
-        }
+        self.caller.delete(call).await
     }
 
     fn schedule_service(&self) -> ScheduleServiceClient<Channel> {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Error, Hold, JobAction, JobSpec, JobState, job_spec::Body};
+use crate::{Error, Hold, JobAction, JobSpec, JobState, job_spec::Body, limits};
 
 /// The queue of a playbook that names none.
 pub const PLAYBOOK_QUEUE: &str = "playbook";
@@ -22,6 +22,12 @@ pub mod error_type {
 impl Error {
     pub fn new(kind: impl Into<String>, message: impl Into<String>) -> Self {
         Self { r#type: kind.into(), message: message.into(), ..Self::default() }
+    }
+
+    pub fn cut_to_limits(&mut self) {
+        limits::cut(&mut self.r#type, limits::KEY);
+        limits::cut(&mut self.message, limits::ERROR_TEXT);
+        limits::cut(&mut self.details, limits::ERROR_TEXT);
     }
 
     pub fn business(kind: impl Into<String>, message: impl Into<String>) -> Self {
@@ -52,6 +58,10 @@ impl JobState {
         Self::Failed,
         Self::Cancelled,
     ];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|state| state.name() == name)
+    }
 
     pub fn has_ended(self) -> bool {
         matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled)

@@ -1,6 +1,6 @@
 //! Between protobuf's time types and the standard library's.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::{Invalid, limits};
 
@@ -18,6 +18,10 @@ pub fn checked(field: &str, duration: prost_types::Duration) -> Result<Duration,
 /// Reads a duration that cannot be refused: a negative one is zero, and a long one the limit.
 pub fn clamped(duration: prost_types::Duration) -> Duration {
     Duration::try_from(duration).unwrap_or_default().min(limits::DURATION)
+}
+
+pub fn instant(time: Option<prost_types::Timestamp>) -> Option<SystemTime> {
+    time?.try_into().ok()
 }
 
 pub fn to_proto(duration: Duration) -> prost_types::Duration {

@@ -54,9 +54,7 @@ fn fit_limits(report: &mut Report) -> Result<(), Invalid> {
             report::Result::Transient(report::Transient { error: Some(error) })
             | report::Result::Business(report::Business { error: Some(error) }),
         ) => {
-            limits::cut(&mut error.r#type, limits::KEY);
-            limits::cut(&mut error.message, limits::ERROR_TEXT);
-            limits::cut(&mut error.details, limits::ERROR_TEXT);
+            error.cut_to_limits();
         }
         Some(report::Result::Cancelled(cancelled)) => limits::cut(&mut cancelled.reason, limits::ERROR_TEXT),
         _ => {}

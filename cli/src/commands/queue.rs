@@ -6,8 +6,8 @@ use retake_proto::{Breaker, Hold, JobState, Queue, QueueSettings, Rate, time};
 use super::overview;
 use crate::{
     exit::Exit,
-    flags::ClientFlags,
-    show::{print_message, print_table, text},
+    flags::{ClientFlags, duration},
+    show::{print_fields, print_message, text},
 };
 
 #[derive(Subcommand)]
@@ -83,9 +83,7 @@ impl Queues {
         if flags.json {
             print_message("Queue", &queue)?;
         } else {
-            print_table(
-                facts(&queue).filter(|(_, value)| !value.is_empty()).map(|(name, value)| [name.to_owned(), value]),
-            )?;
+            print_fields(facts(&queue))?;
         }
         Ok(Exit::Success)
     }
@@ -134,10 +132,6 @@ fn facts(queue: &Queue) -> impl Iterator<Item = (&'static str, String)> {
         ("Failed retention", settings.failed_retention.map_or("until deleted".into(), spelled)),
     ]
     .into_iter()
-}
-
-fn duration(text: &str) -> Result<prost_types::Duration, humantime::DurationError> {
-    humantime::parse_duration(text).map(time::to_proto)
 }
 
 /// `100/1m`, `100/m` or `0`.

@@ -6,7 +6,7 @@ use retake_proto::{self as proto, Schedule, ScheduleSpec, job_spec::Body};
 use crate::{
     exit::Exit,
     flags::{ClientFlags, JobFlags},
-    show::{print, print_message, print_table, text},
+    show::{print, print_fields, print_message, print_table, text},
 };
 
 #[derive(Subcommand)]
@@ -123,8 +123,7 @@ fn show(client: &ClientFlags, schedule: &Schedule) -> anyhow::Result<()> {
         ("Last job", schedule.last_job_id.clone()),
         ("Next", next.join("\n")),
     ];
-    let fields = fields.into_iter().filter(|(_, value)| !value.is_empty());
-    Ok(print_table(fields.map(|(name, value)| [name.to_owned(), text::lines(&value, "\t")]))?)
+    Ok(print_fields(fields)?)
 }
 
 fn row(schedule: &Schedule) -> [String; 7] {

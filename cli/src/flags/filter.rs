@@ -40,6 +40,5 @@ impl FilterFlags {
 }
 
 fn state() -> impl TypedValueParser<Value = JobState> {
-    PossibleValuesParser::new(JobState::ALL.map(JobState::name))
-        .map(|name| JobState::ALL.into_iter().find(|state| state.name() == name).unwrap_or_default())
+    PossibleValuesParser::new(JobState::ALL.map(JobState::name)).map(|name| JobState::named(&name).unwrap_or_default())
 }

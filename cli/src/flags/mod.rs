@@ -11,7 +11,7 @@ mod server;
 use std::{fs::File, io, io::Read, path::Path};
 
 pub use filter::FilterFlags;
-pub use job::{JobFlags, label};
+pub use job::{JobFlags, duration, label};
 pub use pool::PoolFlags;
 pub use process::{ProcessFlags, block_on};
 use retake_proto::{Invalid, limits};

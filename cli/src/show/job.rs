@@ -4,7 +4,7 @@ use std::io;
 
 use retake_proto::{Attempt, Error, Job, job_spec::Body};
 
-use super::{print, print_table, text};
+use super::{print, print_fields, print_table, text};
 
 /// How much of an input or an output is shown. `--json` has it all.
 const PAYLOAD_WIDTH: usize = 500;
@@ -19,8 +19,7 @@ pub fn print_list(jobs: &[Job]) -> io::Result<()> {
 }
 
 pub fn print_details(job: &Job) -> io::Result<()> {
-    let fields = fields(job).into_iter().filter(|(_, value)| !value.is_empty());
-    print_table(fields.map(|(name, value)| [name.to_owned(), text::lines(&value, "\t")]))?;
+    print_fields(fields(job))?;
     if job.attempts.is_empty() {
         return Ok(());
     }

@@ -64,3 +64,9 @@ pub fn print_rows<M: Message, const N: usize>(
     }
     Ok(())
 }
+
+/// Prints each name beside its value, leaving out those that have none.
+pub fn print_fields(fields: impl IntoIterator<Item = (&'static str, String)>) -> io::Result<()> {
+    let fields = fields.into_iter().filter(|(_, value)| !value.is_empty());
+    print_table(fields.map(|(name, value)| [name.to_owned(), text::lines(&value, "\t")]))
+}

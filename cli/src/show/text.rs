@@ -1,11 +1,9 @@
 //! Values as text that is safe for a terminal, whatever a job's data holds.
 
-use std::{
-    fmt::Write,
-    time::{Duration, SystemTime},
-};
+use std::{fmt::Write, time::Duration};
 
 use prost_types::Timestamp;
+pub use retake_proto::time::instant;
 
 /// Control characters, and those that reorder the text around them.
 fn is_unsafe(c: char) -> bool {
@@ -45,10 +43,6 @@ pub fn json(json: &str) -> String {
         }
         safe
     })
-}
-
-pub fn instant(time: Option<Timestamp>) -> Option<SystemTime> {
-    time.and_then(|time| time.try_into().ok())
 }
 
 /// In UTC. Empty for none.

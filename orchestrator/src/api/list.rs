@@ -153,7 +153,7 @@ impl Api {
 
 pub(super) fn check(filter: &JobFilter) -> Result<(), Invalid> {
     JobState::try_from(filter.state).map_err(|_| Invalid::new("state", "is no known state"))?;
-    if filter.queue.is_empty() { Ok(()) } else { limits::check_name("queue", &filter.queue) }
+    super::overview::check_queue(&filter.queue)
 }
 
 /// Jobs that have yet to end come in order of due time, those with a group or a priority apart, and the rest latest first.

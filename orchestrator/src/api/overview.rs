@@ -88,6 +88,6 @@ impl Api {
     }
 }
 
-fn check_queue(queue: &str) -> Result<(), Invalid> {
+pub(super) fn check_queue(queue: &str) -> Result<(), Invalid> {
     if queue.is_empty() { Ok(()) } else { limits::check_name("queue", queue) }
 }

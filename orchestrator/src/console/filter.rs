@@ -18,7 +18,7 @@ impl Fields {
     pub fn filter(&self) -> Result<JobFilter, Invalid> {
         let state = match self.raw("state") {
             "" => Some(JobState::Unspecified),
-            name => JobState::ALL.into_iter().find(|state| state.name() == name),
+            name => JobState::named(name),
         };
         // An error's type and a group may well start or end with a space, and trimming one would match another.
         Ok(JobFilter {

@@ -8,6 +8,7 @@ use std::{
 
 use prost_types::Timestamp;
 use retake_proto::time;
+pub use retake_proto::time::instant;
 
 /// A live page is fetched again and again, so it shows no more of a payload than this.
 const LONGEST_PAYLOAD: usize = 64 << 10;
@@ -31,10 +32,6 @@ impl fmt::Display for Moment {
         };
         write!(f, r#"<time datetime="{exact}" title="{exact}">{distance}</time>"#)
     }
-}
-
-pub fn instant(time: Option<Timestamp>) -> Option<SystemTime> {
-    time?.try_into().ok()
 }
 
 /// As in `2030-01-31 09:00:00.250`, in UTC.

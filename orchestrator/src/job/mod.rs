@@ -76,6 +76,10 @@ impl Job {
         self.state.last.as_ref().map_or(0, |attempt| attempt.number)
     }
 
+    pub fn attempt_ended_since(&self, before: &Self) -> Option<&record::Attempt> {
+        self.state.last.as_ref().filter(|attempt| attempt.number > before.ended_attempts())
+    }
+
     pub fn attempt_count(&self) -> u32 {
         self.ended_attempts().saturating_add(self.current_attempt().is_some().into())
     }

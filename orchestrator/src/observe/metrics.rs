@@ -95,7 +95,7 @@ impl QueueMeter {
     }
 
     pub fn changed(&self, before: &Job, after: &Job) {
-        if let Some(attempt) = after.state.last.as_ref().filter(|attempt| attempt.number > before.ended_attempts()) {
+        if let Some(attempt) = after.attempt_ended_since(before) {
             count(&self.attempts, attempt.outcome());
             self.attempt_time.observe(seconds(attempt.duration));
         }

@@ -40,7 +40,7 @@ pub fn submission(job: &Job, chapter: Chapter) -> SpanData {
 pub fn of_step(before: &Job, event: &Event, after: &Job, now: Micros) -> Vec<SpanData> {
     let (Some(chapter), Some(next_chapter)) = (before.chapter(), after.chapter()) else { return Vec::new() };
     let has_just_ended = after.has_ended() && !before.has_ended();
-    let attempt = after.state.last.as_ref().filter(|attempt| attempt.number > before.ended_attempts());
+    let attempt = after.attempt_ended_since(before);
     let left_time = |job: &Job| job.state.open.as_ref().map(|open| open.left_time);
     let left = left_time(after).filter(|&time| Some(time) != left_time(before));
     let now = attempt.map(end_of).or(left).or(has_just_ended.then_some(after.state.since)).unwrap_or(now);

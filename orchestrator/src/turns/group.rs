@@ -32,8 +32,7 @@ fn is_running(job: Option<&Job>) -> bool {
 
 /// The outcome of the attempt that this change has ended, if any.
 fn outcome(before: Option<&Job>, after: Option<&Job>) -> Option<Outcome> {
-    let last = after?.state.last.as_ref()?;
-    (last.number != before?.ended_attempts()).then(|| last.outcome())
+    Some(after?.attempt_ended_since(before?)?.outcome())
 }
 
 impl Limits {

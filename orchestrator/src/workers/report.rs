@@ -90,9 +90,7 @@ fn failure(mut error: Error, reported_as_business: bool) -> Report {
     if error.r#type.is_empty() {
         error.r#type = if error.business { error_type::BUSINESS } else { error_type::DEFAULT }.to_owned();
     }
-    limits::cut(&mut error.r#type, limits::KEY);
-    limits::cut(&mut error.message, limits::ERROR_TEXT);
-    limits::cut(&mut error.details, limits::ERROR_TEXT);
+    error.cut_to_limits();
     error.retry_after = error.retry_after.map(|wait| time::to_proto(time::clamped(wait)));
     Report::Failure(Box::new(error))
 }
