@@ -4,6 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use futures_util::TryFutureExt;
 use quick_cache::sync::Cache;
 use retake_playbook::{Playbook, RetryCondition};
 use retake_proto::{
@@ -46,6 +47,12 @@ pub struct Admitted {
     pub playbook: Bytes,
 }
 
+/// Why a spec is not admitted.
+pub enum Rejection {
+    Invalid(Invalid),
+    Other(Status),
+}
+
 struct Source {
     text: Payload,
     defaults: Arc<JobSpec>,
@@ -61,7 +68,12 @@ impl<'a> Admission<'a> {
         Self { for_children: true, ..Self::new(store) }
     }
 
-    pub async fn admit(&mut self, mut options: JobSpec) -> Result<Admitted, Status> {
+    pub fn admit(&mut self, spec: JobSpec) -> impl Future<Output = Result<Admitted, Status>> {
+        self.examine(spec).err_into()
+    }
+
+    /// As [`admit`](Self::admit), for a caller that tells rejections apart.
+    pub async fn examine(&mut self, mut options: JobSpec) -> Result<Admitted, Rejection> {
         check(&options, self.store.clock.now())?;
         self.check_retry(&options).map_err(|invalid| invalid.within("retry"))?;
         let [mut queue, key, input] = [&mut options.queue, &mut options.key, &mut options.input].map(std::mem::take);
@@ -89,6 +101,7 @@ impl<'a> Admission<'a> {
                 Some(Arc::new(Source { text: Payload::new(text), defaults }))
             }
             Body::PlaybookName(name) => {
+                limits::check_name("playbook_name", &name)?;
                 let source = Box::pin(self.stored_playbook(&name)).await?;
                 options.body = Some(Body::PlaybookName(name));
                 Some(source)
@@ -120,7 +133,6 @@ impl<'a> Admission<'a> {
     }
 
     async fn stored_playbook(&mut self, name: &str) -> Result<Arc<Source>, Status> {
-        limits::check_name("playbook_name", name)?;
         if !self.stored.contains_key(name) {
             let mut source = None;
             if let Some((_, text)) = self.store.playbook(name, 0).await {
@@ -187,7 +199,7 @@ fn check(spec: &JobSpec, now: Micros) -> Result<(), Invalid> {
     match spec.start {
         Some(Start::Delay(delay)) => time::checked("delay", delay).map(drop),
         Some(Start::StartTime(time)) if timestamp_micros(time) > now + micros(limits::DURATION) => {
-            Err(Invalid::new("start_time", "is further ahead than the limit of 10 years"))
+            Err(Invalid::over_limit("start_time", "is further ahead than the limit of 10 years"))
         }
         _ => Ok(()),
     }
@@ -196,5 +208,26 @@ fn check(spec: &JobSpec, now: Micros) -> Result<(), Invalid> {
 impl From<Admitted> for Birth {
     fn from(admitted: Admitted) -> Self {
         Self { spec: Some(admitted.spec), input: admitted.input.into(), playbook: admitted.playbook.into() }
+    }
+}
+
+impl From<Invalid> for Rejection {
+    fn from(invalid: Invalid) -> Self {
+        Self::Invalid(invalid)
+    }
+}
+
+impl From<Status> for Rejection {
+    fn from(status: Status) -> Self {
+        Self::Other(status)
+    }
+}
+
+impl From<Rejection> for Status {
+    fn from(rejection: Rejection) -> Self {
+        match rejection {
+            Rejection::Invalid(invalid) => invalid.into(),
+            Rejection::Other(status) => status,
+        }
     }
 }

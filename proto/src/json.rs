@@ -13,7 +13,10 @@ pub fn check(field: &str, text: &str) -> Result<(), Invalid> {
     serde_json::from_str::<IgnoredAny>(text).map_err(|error| Invalid::new(field, format!("invalid JSON: {error}")))?;
     // Each level takes two brackets, so a short text needs no second pass.
     if text.len() > 2 * limits::JSON_NESTING && nesting(text) > limits::JSON_NESTING {
-        return Err(Invalid::new(field, format!("JSON is nested deeper than the limit of {}", limits::JSON_NESTING)));
+        return Err(Invalid::over_limit(
+            field,
+            format!("JSON is nested deeper than the limit of {}", limits::JSON_NESTING),
+        ));
     }
     Ok(())
 }

@@ -45,14 +45,14 @@ pub fn check_size(field: &str, size: usize, limit: usize) -> Result<(), Invalid>
         _ if limit.is_multiple_of(1 << 10) => format!("{} KiB", limit >> 10),
         _ => format!("{limit} bytes"),
     };
-    Err(Invalid::new(field, format!("{size} bytes is over the limit of {limit}")))
+    Err(Invalid::over_limit(field, format!("{size} bytes is over the limit of {limit}")))
 }
 
 pub fn check_count(field: &str, count: usize, limit: usize) -> Result<(), Invalid> {
     if count <= limit {
         return Ok(());
     }
-    Err(Invalid::new(field, format!("{count} entries is over the limit of {limit}")))
+    Err(Invalid::over_limit(field, format!("{count} entries is over the limit of {limit}")))
 }
 
 pub fn check_name(field: &str, name: &str) -> Result<(), Invalid> {

@@ -11,7 +11,7 @@ pub fn checked(field: &str, duration: prost_types::Duration) -> Result<Duration,
     }
     match Duration::try_from(duration) {
         Ok(duration) if duration <= limits::DURATION => Ok(duration),
-        _ => Err(Invalid::new(field, "is over the limit of 10 years")),
+        _ => Err(Invalid::over_limit(field, "is over the limit of 10 years")),
     }
 }
 

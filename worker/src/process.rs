@@ -86,7 +86,7 @@ pub async fn run(
 async fn read_stdout(pipe: impl AsyncRead + Unpin, kept: &mut Vec<u8>) -> Result<(), Failure> {
     if pipe.take(limits::PAYLOAD as u64 + 1).read_to_end(kept).await? > limits::PAYLOAD {
         let problem = format!("the program wrote more than the limit of {} MiB", limits::PAYLOAD >> 20);
-        return Err(Failure::over_limit(Invalid::new("output", problem)));
+        return Err(Failure::over_limit(Invalid::over_limit("output", problem)));
     }
     Ok(())
 }

@@ -141,7 +141,7 @@ impl Scales {
                 (weight, self.weight) = (field.weight, self.weight + field.weight);
                 if self.weight > HEAVIEST {
                     let problem = "has so many entries that the message is over the limit of 32 MiB once decoded";
-                    return Err(Invalid::new(&field.name, problem));
+                    return Err(Invalid::over_limit(&field.name, problem));
                 }
             }
             _ => return Err(malformed()),

@@ -4,7 +4,7 @@ use retake_proto::{self as proto, Error, Invalid, Update, error_type, json, limi
 use tonic::Code;
 
 use crate::{
-    admission::Admission,
+    admission::{Admission, Rejection},
     clock::duration_micros,
     job::Payload,
     rules::{Event, NewChild, News, Report, Suspension},
@@ -36,8 +36,7 @@ pub async fn of_report(lease: u64, report: proto::Report, admission: &mut Admiss
 
 /// Another attempt would send the same, so it is a business error.
 pub fn refuse(lease: u64, invalid: &Invalid) -> Event {
-    let error = Error::business(kind_of(&invalid.problem), invalid.to_string());
-    Event::Report { lease, report: Report::Failure(Box::new(error)), news: None }
+    Event::Report { lease, report: Report::Failure(Box::new(error_of(invalid))), news: None }
 }
 
 fn news(checkpoint: Option<Vec<u8>>, mut step: String) -> Result<News, Invalid> {
@@ -72,13 +71,9 @@ async fn suspension(suspend: proto::report::Suspend, admission: &mut Admission<'
     for mut spec in suspend.children {
         let key = std::mem::take(&mut spec.key);
         limits::check_size("children.key", key.len(), limits::KEY)?;
-        children.push(match admission.admit(spec).await {
+        children.push(match admission.examine(spec).await {
             Ok(admitted) => NewChild { key, queue: admitted.queue.clone(), birth: admitted.into(), refusal: None },
-            Err(status) => {
-                let kind =
-                    if status.code() == Code::NotFound { error_type::NOT_FOUND } else { kind_of(status.message()) };
-                NewChild { key, refusal: Some(Error::business(kind, status.message())), ..NewChild::default() }
-            }
+            Err(rejection) => NewChild { key, refusal: Some(refusal_of(rejection)), ..NewChild::default() },
         });
     }
     let proto::report::Suspend { delay, wake_on_any, cancel_children, .. } = suspend;
@@ -95,6 +90,17 @@ fn failure(mut error: Error, reported_as_business: bool) -> Report {
     Report::Failure(Box::new(error))
 }
 
-fn kind_of(problem: &str) -> &'static str {
-    if problem.contains("the limit of") { error_type::LIMIT } else { error_type::INVALID_REPORT }
+fn error_of(invalid: &Invalid) -> Error {
+    let kind = if invalid.is_over_limit { error_type::LIMIT } else { error_type::INVALID_REPORT };
+    Error::business(kind, invalid.to_string())
+}
+
+fn refusal_of(rejection: Rejection) -> Error {
+    match rejection {
+        Rejection::Invalid(invalid) => error_of(&invalid),
+        Rejection::Other(status) => {
+            let kind = if status.code() == Code::NotFound { error_type::NOT_FOUND } else { error_type::INVALID_REPORT };
+            Error::business(kind, status.message())
+        }
+    }
 }

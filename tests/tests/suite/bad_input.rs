@@ -136,3 +136,31 @@ async fn a_long_error_is_cut_at_a_character_and_the_largest_job_still_fits_a_mes
     let job = stack.server.jobs().get_job(retake_proto::GetJobRequest { id }).await.unwrap().into_inner().job.unwrap();
     assert_eq!((job.attempts.len(), job.output.len()), (100, MIB));
 }
+
+#[tokio::test]
+async fn a_refusal_is_limit_exceeded_only_if_a_limit_was_passed_whatever_its_words() {
+    let stack = Stack::start().await;
+    let mut worker = stack.server.puppet("q", 1).await;
+    let too_deep = "[".repeat(101) + &"]".repeat(101);
+    for (output, kind) in [(&*too_deep, "LimitExceeded"), ("{", "InvalidReport")] {
+        let id = stack.submit(NewJob::handler("q")).await;
+        worker.answer(report::success(output)).await;
+        assert_eq!(stack.client.get(&id).await.unwrap().error.unwrap().r#type, kind);
+    }
+
+    let retry = |policy| JobSpec { retry: Some(RetryPolicy { attempts: Some(3), ..policy }), ..plain() };
+    let ages = Duration { seconds: i64::MAX, nanos: 0 };
+    stack.submit(NewJob::handler("q")).await;
+    for (child, kind) in [
+        (JobSpec { input: too_deep, ..plain() }, "LimitExceeded"),
+        (JobSpec { group: "g".repeat(257), ..plain() }, "LimitExceeded"),
+        (retry(RetryPolicy { delay: Some(ages), ..Default::default() }), "LimitExceeded"),
+        (retry(RetryPolicy { when: "1 'the limit of'".into(), ..Default::default() }), "InvalidReport"),
+        (JobSpec { body: Some(Body::PlaybookName("none".into())), ..plain() }, "NotFound"),
+    ] {
+        worker.answer(report::wait_for(vec![child], false)).await;
+        let woken = worker.answer(report::wait_for(Vec::new(), false)).await;
+        let error = woken.children[0].error.as_ref().unwrap();
+        assert_eq!(error.r#type, kind, "{}", error.message);
+    }
+}

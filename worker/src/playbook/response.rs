@@ -46,7 +46,10 @@ pub(super) async fn read(
             return Ok(Value::from_iter([code, ("headers", headers), ("body", parsed.unwrap_or_else(|| text.into()))]));
         }
         (Verdict::Success, _) => {
-            return Err(Failure::over_limit(Invalid::new(label, "the response's body is over the limit of 1 MiB")));
+            return Err(Failure::over_limit(Invalid::over_limit(
+                label,
+                "the response's body is over the limit of 1 MiB",
+            )));
         }
         (Verdict::Business, _) => Failure::business(message),
         (Verdict::Transient, Some(wait)) => Failure::transient(message).retry_after(wait),
