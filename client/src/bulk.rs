@@ -2,7 +2,7 @@
 
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use retake_proto::{ChangeJobsRequest, ChangeJobsResponse, JobFilter, ListFailuresRequest, ListFailuresResponse};
-use tonic::{Response, Status, Streaming};
+use tonic::Streaming;
 
 use crate::{Client, Error, Result};
 
@@ -55,12 +55,7 @@ impl Bulk {
 
     async fn open(&mut self) -> Result<ChangeJobsResponse> {
         let (caller, request) = (&self.client.caller, &self.request);
-        let open = || async {
-            let mut stream = caller.jobs().change_jobs(request.clone()).await?.into_inner();
-            let first = stream.message().await?.ok_or_else(|| Status::unavailable("the stream closed"))?;
-            Ok(Response::new((first, stream)))
-        };
-        let (first, stream) = caller.call(open).await?;
+        let (first, stream) = caller.open(|| async { caller.jobs().change_jobs(request.clone()).await }).await?;
         (self.stream, self.changed_before) = (Some(stream), self.latest.map_or(0, |latest| latest.changed));
         Ok(first)
     }

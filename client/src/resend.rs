@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use retake_proto::{job_service_client::JobServiceClient, queue_service_client::QueueServiceClient};
 use tokio::time::{Instant, sleep};
-use tonic::{Code, Response, Status};
+use tonic::{Code, Response, Status, Streaming};
 
 use crate::{Channel, Error, Result};
 
@@ -39,6 +39,19 @@ impl Caller {
         F: Future<Output = Result<Response<T>, Status>>,
     {
         self.call_noting_resend(send).await.0
+    }
+
+    /// Opens a stream and reads its first message, again if it breaks before that.
+    pub async fn open<T, F>(&self, send: impl Fn() -> F) -> Result<(T, Streaming<T>)>
+    where
+        F: Future<Output = Result<Response<Streaming<T>>, Status>>,
+    {
+        let open = || async {
+            let mut stream = send().await?.into_inner();
+            let first = stream.message().await?.ok_or_else(|| Status::unavailable("the stream closed"))?;
+            Ok(Response::new((first, stream)))
+        };
+        self.call(open).await
     }
 
     /// What a resent delete does not find, an earlier try has removed.

@@ -3,7 +3,7 @@
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use retake_proto::{Job, JobState, WatchJobRequest, WatchJobResponse, json};
 use serde::de::DeserializeOwned;
-use tonic::{Response, Status, Streaming};
+use tonic::Streaming;
 
 use crate::{Client, Error, NewJob, Result, error::required};
 
@@ -54,12 +54,8 @@ impl Client {
     }
 
     async fn open_watch(&self, id: &str) -> Result<(Job, Box<Streaming<WatchJobResponse>>)> {
-        let open = || async {
-            let mut stream = self.caller.jobs().watch_job(WatchJobRequest { id: id.into() }).await?.into_inner();
-            let first = stream.message().await?.ok_or_else(|| Status::unavailable("the stream closed"))?;
-            Ok(Response::new((first, stream)))
-        };
-        let (first, stream) = self.caller.call(open).await?;
+        let send = || async { self.caller.jobs().watch_job(WatchJobRequest { id: id.into() }).await };
+        let (first, stream) = self.caller.open(send).await?;
         Ok((required(first.job)?, Box::new(stream)))
     }
 }
