@@ -7,7 +7,7 @@ use futures_util::TryStreamExt;
 use retake_proto::{JobFilter, JobState, ListFailuresResponse, limits, list_failures_response::Group};
 use tonic::Status;
 
-use super::{Api, list, select};
+use super::{Api, filter, select};
 use crate::{clock::timestamp, job::Job, store::keys::Table};
 
 /// Of one queue's jobs. The answer has to come while someone waits for it.
@@ -30,7 +30,7 @@ impl Api {
             let mut reads = self.read_pages(&queue, &keys);
             while let Some(jobs) = reads.try_next().await? {
                 let now = store.clock.now();
-                jobs.iter().filter(|job| list::matches(&filter, job, now)).for_each(|job| add(&mut groups, job));
+                jobs.iter().filter(|job| filter::matches(&filter, job, now)).for_each(|job| add(&mut groups, job));
             }
             response.groups.extend(groups.into_values());
         }

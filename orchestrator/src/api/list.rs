@@ -4,7 +4,7 @@ use prost::Message;
 use retake_proto::{Invalid, JobFilter, JobState, ListJobsRequest, ListJobsResponse, limits};
 use tonic::Status;
 
-use super::Api;
+use super::{Api, filter};
 use crate::{
     clock::Micros,
     job::{Job, JobId, Key},
@@ -49,7 +49,7 @@ struct Page {
 impl Api {
     pub(super) async fn list(&self, request: ListJobsRequest) -> Result<ListJobsResponse, Status> {
         let filter = request.filter.unwrap_or_default();
-        check(&filter).map_err(|invalid| invalid.within("filter"))?;
+        filter::check(&filter).map_err(|invalid| invalid.within("filter"))?;
         let size =
             match usize::try_from(request.page_size).map_err(|_| Invalid::new("page_size", "must not be negative"))? {
                 0 => DEFAULT_PAGE,
@@ -142,18 +142,13 @@ impl Api {
             return false;
         }
         (page.scanned, page.last) = (page.scanned + 1, cursor);
-        if let Some(job) = job.filter(|job| matches(filter, job, self.replica.store.clock.now())) {
+        if let Some(job) = job.filter(|job| filter::matches(filter, job, self.replica.store.clock.now())) {
             let summary = self.summary(&job).await;
             page.bytes += summary.encoded_len();
             page.response.jobs.push(summary);
         }
         true
     }
-}
-
-pub(super) fn check(filter: &JobFilter) -> Result<(), Invalid> {
-    JobState::try_from(filter.state).map_err(|_| Invalid::new("state", "is no known state"))?;
-    super::overview::check_queue(&filter.queue)
 }
 
 /// Jobs that have yet to end come in order of due time, those with a group or a priority apart, and the rest latest first.
@@ -166,15 +161,6 @@ fn ranges(state: JobState, now: Micros) -> impl Iterator<Item = Range> {
     };
     let ranked = (Table::of(state) == Table::Queued).then_some(Table::Ranked);
     [Table::of(state)].into_iter().chain(ranked).map(move |table| Range::new(table, from, to))
-}
-
-pub(super) fn matches(filter: &JobFilter, job: &Job, now: Micros) -> bool {
-    let label = |name| job.spec.options.as_ref().and_then(|options| options.labels.get(name));
-    (filter.queue.is_empty() || filter.queue == job.id.queue)
-        && (filter.state() == JobState::Unspecified || filter.state() == job.phase(now))
-        && (filter.group.is_empty() || filter.group == job.group())
-        && (filter.error_type.is_empty() || job.error().is_some_and(|error| error.r#type == filter.error_type))
-        && filter.labels.iter().all(|(name, value)| label(name) == Some(value))
 }
 
 impl Cursor {

@@ -2,6 +2,7 @@
 
 mod bulk;
 mod failures;
+mod filter;
 pub mod http;
 mod jobs;
 mod list;

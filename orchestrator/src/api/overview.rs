@@ -6,12 +6,12 @@ use foldhash::HashMap;
 use futures_util::{StreamExt, stream};
 use prost::Message;
 use retake_proto::{
-    ConnectedWorker, GetThroughputRequest, GetThroughputResponse, Invalid, ListQueuesRequest, ListQueuesResponse,
+    ConnectedWorker, GetThroughputRequest, GetThroughputResponse, ListQueuesRequest, ListQueuesResponse,
     ListWorkersRequest, ListWorkersResponse, get_throughput_response::Minute, limits,
 };
 use tonic::Status;
 
-use super::Api;
+use super::{Api, filter::check_queue};
 use crate::{
     clock::timestamp,
     store::throughput::{self, MINUTE},
@@ -86,8 +86,4 @@ impl Api {
         }
         Ok(GetThroughputResponse { minutes })
     }
-}
-
-pub(super) fn check_queue(queue: &str) -> Result<(), Invalid> {
-    if queue.is_empty() { Ok(()) } else { limits::check_name("queue", queue) }
 }

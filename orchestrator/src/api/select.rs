@@ -9,7 +9,7 @@ use retake_proto::{Invalid, JobFilter, JobState};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tonic::Status;
 
-use super::{Api, list};
+use super::{Api, filter};
 use crate::{
     clock::Micros,
     job::{Job, Key},
@@ -37,7 +37,7 @@ pub(super) struct Selection<'a> {
 
 /// Those of `possible` that the filter allows. `needs` says why it cannot ask for another.
 pub(super) fn states(filter: &JobFilter, possible: &[JobState], needs: &str) -> Result<Vec<JobState>, Invalid> {
-    list::check(filter).map_err(|invalid| invalid.within("filter"))?;
+    filter::check(filter).map_err(|invalid| invalid.within("filter"))?;
     match filter.state() {
         _ if !filter.parent_id.is_empty() => {
             Err(Invalid::new("filter.parent_id", "child jobs go with their root, so leave this out"))
@@ -162,6 +162,6 @@ impl Selection<'_> {
         !job.is_child()
             && !job.is_newer_than(self.as_of)
             && self.states.contains(&job.phase(now))
-            && list::matches(self.filter, job, now)
+            && filter::matches(self.filter, job, now)
     }
 }
