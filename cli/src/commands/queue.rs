@@ -6,7 +6,7 @@ use retake_proto::{Breaker, Hold, JobState, Queue, QueueSettings, Rate, time};
 use super::overview;
 use crate::{
     exit::Exit,
-    flags::{ClientFlags, duration},
+    flags::{Named, duration},
     show::{print_fields, print_message, text},
 };
 
@@ -27,13 +27,6 @@ pub enum Queues {
     Pause(Named),
     /// Start jobs again
     Resume(Named),
-}
-
-#[derive(Args)]
-pub struct Named {
-    name: String,
-    #[command(flatten)]
-    client: ClientFlags,
 }
 
 #[derive(Args)]

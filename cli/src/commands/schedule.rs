@@ -5,7 +5,7 @@ use retake_proto::{self as proto, Schedule, ScheduleSpec, job_spec::Body};
 
 use crate::{
     exit::Exit,
-    flags::{ClientFlags, JobFlags},
+    flags::{ClientFlags, JobFlags, Named},
     show::{print, print_fields, print_message, print_table, text},
 };
 
@@ -23,13 +23,6 @@ pub enum Schedules {
     Resume(Named),
     /// Remove a schedule. The jobs that it has started go on
     Delete(Named),
-}
-
-#[derive(Args)]
-pub struct Named {
-    name: String,
-    #[command(flatten)]
-    client: ClientFlags,
 }
 
 #[derive(Args)]

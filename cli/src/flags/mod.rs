@@ -15,7 +15,7 @@ pub use job::{JobFlags, duration, label};
 pub use pool::PoolFlags;
 pub use process::{ProcessFlags, block_on};
 use retake_proto::{Invalid, limits};
-pub use server::{AccessFlags, ClientFlags, ServerFlags};
+pub use server::{AccessFlags, ClientFlags, Named, ServerFlags};
 
 /// Reads the file that `flag` names, or stdin for `-`, without its byte order mark.
 pub fn read_text(flag: &str, path: &Path) -> Result<String, Invalid> {

@@ -77,3 +77,10 @@ impl ClientFlags {
         Ok(client?.patience(*self.patience))
     }
 }
+
+#[derive(Args)]
+pub struct Named {
+    pub name: String,
+    #[command(flatten)]
+    pub client: ClientFlags,
+}
