@@ -52,6 +52,21 @@ impl Policy {
     }
 }
 
+impl RetryPolicy {
+    /// The policy that a person means by these fields, or `None` if they gave none. Fields that leave the count open
+    /// adjust a handler's default policy.
+    pub fn completed(mut self) -> Option<Self> {
+        if self == Self::default() {
+            return None;
+        }
+        if self.attempts.is_none() && !self.forever && self.delays.is_empty() {
+            self.attempts = Policy::HANDLER_DEFAULT.attempts.map(u32::cast_signed);
+            self.exponential = self.exponential.or(self.delay.is_none().then(Exponential::default));
+        }
+        Some(self)
+    }
+}
+
 impl TryFrom<&RetryPolicy> for Policy {
     type Error = Invalid;
 

@@ -1,6 +1,6 @@
 use clap::{Args, builder::FalseyValueParser};
 use prost_types::Duration;
-use retake_proto::{Exponential, RetryPolicy, policy::Policy};
+use retake_proto::{Exponential, RetryPolicy};
 
 use super::job::duration;
 
@@ -43,7 +43,7 @@ impl RetryFlags {
     pub fn into_policy(self) -> Option<RetryPolicy> {
         let growth =
             Exponential { initial: self.exponential, factor: self.factor, max: self.max_delay, jitter: self.jitter };
-        let mut policy = RetryPolicy {
+        let policy = RetryPolicy {
             attempts: self.attempts,
             forever: self.forever,
             delay: self.retry_delay,
@@ -52,14 +52,6 @@ impl RetryFlags {
             stop_on: self.stop_on,
             when: self.when.unwrap_or_default(),
         };
-        if policy == RetryPolicy::default() {
-            return None;
-        }
-        // Flags that say nothing of the count adjust the default policy.
-        if policy.attempts.is_none() && !policy.forever && policy.delays.is_empty() {
-            policy.attempts = Policy::HANDLER_DEFAULT.attempts.map(u32::cast_signed);
-            policy.exponential = policy.exponential.or(policy.delay.is_none().then_some(growth));
-        }
-        Some(policy)
+        policy.completed()
     }
 }

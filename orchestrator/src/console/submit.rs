@@ -4,10 +4,9 @@ use askama::Template;
 use axum::response::Response;
 use rand::distr::{Alphanumeric, SampleString};
 use retake_proto::{
-    Exponential, Invalid, JobSpec, RetryPolicy, SubmitJobRequest,
+    Invalid, JobSpec, RetryPolicy, SubmitJobRequest,
     job_service_server::JobService,
     job_spec::{Body, Start},
-    policy::Policy,
 };
 use tonic::Status;
 
@@ -54,6 +53,7 @@ impl<'a> Form<'a> {
 impl Fields {
     /// What `job_fields.html` holds.
     pub fn job(&self) -> Result<JobSpec, Invalid> {
+        let (attempts, delay) = (self.number("attempts")?, self.duration("retry_delay")?);
         Ok(JobSpec {
             body: Some(match self.raw("kind") {
                 "text" => Body::Playbook(self.raw("playbook").to_owned()),
@@ -62,7 +62,7 @@ impl Fields {
             }),
             input: self.text("input"),
             queue: self.text("queue"),
-            retry: self.retry()?,
+            retry: RetryPolicy { attempts, delay, ..RetryPolicy::default() }.completed(),
             attempt_timeout: self.duration("attempt_timeout")?,
             timeout: self.duration("timeout")?,
             priority: self.number("priority")?.unwrap_or_default(),
@@ -70,16 +70,5 @@ impl Fields {
             labels: self.labels("labels")?,
             ..JobSpec::default()
         })
-    }
-
-    /// Whichever of the count and the wait is left empty stays as a handler's default has it.
-    fn retry(&self) -> Result<Option<RetryPolicy>, Invalid> {
-        let (attempts, delay) = (self.number("attempts")?, self.duration("retry_delay")?);
-        Ok((attempts.is_some() || delay.is_some()).then(|| RetryPolicy {
-            attempts: attempts.or(Policy::HANDLER_DEFAULT.attempts.map(u32::cast_signed)),
-            delay,
-            exponential: delay.is_none().then(Exponential::default),
-            ..RetryPolicy::default()
-        }))
     }
 }

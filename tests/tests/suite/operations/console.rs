@@ -1,10 +1,11 @@
 //! The console over plain HTTP. `tests/browser` drives it in Chromium.
 
 use retake_client::NewJob;
-use retake_proto::JobState;
-use retake_tests::{Stack, report};
+use retake_proto::{JobState, RetryPolicy, time};
+use retake_tests::{Stack, ms, report};
 
 use super::{Answer, fail_jobs, guarded, http, secret};
+use crate::cli::outcome;
 
 async fn sign_in(stack: &Stack, name: &str) -> Answer {
     http(&stack.server, "POST /sign-in", &[], format!("token={}&next=/jobs", secret(name))).await
@@ -90,4 +91,20 @@ async fn a_form_that_is_sent_twice_acts_once() {
         assert_eq!((submitted.status, submitted.header("location")), (303, "/jobs/q:once"));
     }
     assert_eq!(stack.count("q", JobState::Ready).await, 3);
+}
+
+#[tokio::test]
+async fn the_form_and_the_command_make_the_same_policy_and_a_bare_count_has_no_wait() {
+    let stack = Stack::start().await;
+    let policy = |attempts, delay| RetryPolicy { attempts: Some(attempts), delay, ..Default::default() };
+    for (field, flag, value, meant) in [
+        ("attempts", "--attempts", "5", policy(5, None)),
+        ("retry_delay", "--retry-delay", "2s", policy(3, Some(time::to_proto(ms(2_000))))),
+    ] {
+        let sent = http(&stack.server, "POST /submit", &[], format!("body=q&{field}={value}")).await;
+        let (_, printed, _) = outcome(&mut stack.server.command(&["submit", "q", flag, value])).await;
+        for id in [sent.header("location").trim_start_matches("/jobs/"), printed.trim()] {
+            assert_eq!(stack.client.get(id).await.unwrap().spec.unwrap().retry.as_ref(), Some(&meant), "{field}");
+        }
+    }
 }
