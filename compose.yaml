@@ -1,6 +1,6 @@
 # Retake, Redis, a worker and Jaeger on one machine, for trying them out. See docs/observability.md.
 #
-#   export RETAKE_TOKEN=$(openssl rand -hex 16)
+#   export RETAKE_TOKEN=$(openssl rand -hex 16) RETAKE_WORKER_TOKEN=$(openssl rand -hex 16)
 #   docker compose up --build
 name: retake
 
@@ -15,7 +15,7 @@ services:
     environment:
       RETAKE_REDIS: redis://redis:6379
       RETAKE_LISTEN: 0.0.0.0:7711
-      RETAKE_TOKENS: admin:admin:${RETAKE_TOKEN:?set it to a secret, such as the output of openssl rand -hex 16}
+      RETAKE_TOKENS: admin:admin:${RETAKE_TOKEN:?set it to a secret},worker:work:${RETAKE_WORKER_TOKEN:?set it to another}
       RETAKE_JAEGER_URL: http://localhost:16686
       OTEL_EXPORTER_OTLP_ENDPOINT: http://jaeger:4318
     ports: ["127.0.0.1:7711:7711"]
@@ -26,7 +26,7 @@ services:
     command: [worker]
     environment:
       RETAKE_SERVER: http://retake:7711
-      RETAKE_TOKEN: ${RETAKE_TOKEN}
+      RETAKE_TOKEN: ${RETAKE_WORKER_TOKEN}
       OTEL_EXPORTER_OTLP_ENDPOINT: http://jaeger:4318
     # Longer than the 25 s that running jobs get.
     stop_grace_period: 35s

@@ -8,6 +8,7 @@ mod chaos;
 mod children;
 mod cli;
 mod client;
+mod compose;
 mod dev;
 mod exec;
 mod faults;
