@@ -6,6 +6,7 @@ mod job;
 pub mod json;
 pub mod limits;
 pub mod policy;
+mod queue;
 pub mod time;
 pub mod traceparent;
 

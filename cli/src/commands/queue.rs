@@ -53,8 +53,8 @@ pub struct SettingFlags {
     /// How long succeeded and cancelled jobs are kept
     #[arg(long, env = "RETAKE_RETENTION", value_name = "DURATION", value_parser = duration)]
     retention: Option<prost_types::Duration>,
-    /// How long failed jobs are kept
-    #[arg(long, env = "RETAKE_FAILED_RETENTION", value_name = "DURATION", value_parser = duration)]
+    /// How long failed jobs are kept, or until-deleted
+    #[arg(long, env = "RETAKE_FAILED_RETENTION", value_name = "DURATION", value_parser = failed_retention)]
     failed_retention: Option<prost_types::Duration>,
 }
 
@@ -125,6 +125,10 @@ fn facts(queue: &Queue) -> impl Iterator<Item = (&'static str, String)> {
         ("Failed retention", settings.failed_retention.map_or("until deleted".into(), spelled)),
     ]
     .into_iter()
+}
+
+fn failed_retention(text: &str) -> Result<prost_types::Duration, humantime::DurationError> {
+    if text == "until-deleted" { Ok(QueueSettings::UNTIL_DELETED) } else { duration(text) }
 }
 
 /// `100/1m`, `100/m` or `0`.

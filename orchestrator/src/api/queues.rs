@@ -61,6 +61,7 @@ impl Api {
         let counts = JobState::ALL.map(|state| (state.name().to_owned(), survey.count(state))).into();
         let mut settings = survey.meta.settings.record;
         settings.retention.get_or_insert(time::to_proto(Duration::from_micros(DEFAULT_RETENTION)));
+        settings.failed_retention = settings.failed_expiry();
         let oldest = survey.earliest(Table::Queued).min(survey.earliest(Table::Ranked));
         let oldest_ready_time = (oldest <= survey.time).then(|| timestamp(oldest));
 
@@ -114,7 +115,7 @@ fn queue_hold(survey: &Survey) -> Option<Hold> {
 }
 
 fn check(settings: &QueueSettings) -> Result<(), Invalid> {
-    for (field, duration) in [("retention", settings.retention), ("failed_retention", settings.failed_retention)] {
+    for (field, duration) in [("retention", settings.retention), ("failed_retention", settings.failed_expiry())] {
         duration.map(|duration| time::checked(field, duration)).transpose()?;
     }
     let span_of = |rate: Option<Rate>| rate.filter(|rate| rate.starts > 0).map(|rate| rate.per.unwrap_or_default());

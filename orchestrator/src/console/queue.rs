@@ -77,7 +77,7 @@ fn settings_of(fields: &Fields) -> Result<QueueSettings, Invalid> {
         group_rate: Some(Rate { starts: limit("group_rate")?, per: fields.duration("group_rate.per")? }),
         breaker: Some(Breaker { failures: limit("breaker")?, probe_interval: fields.duration("probe_interval")? }),
         retention: fields.duration("retention")?,
-        failed_retention: fields.duration("failed_retention")?,
+        failed_retention: fields.duration("failed_retention")?.or(Some(QueueSettings::UNTIL_DELETED)),
     })
 }
 
@@ -103,10 +103,6 @@ fn fields_of(settings: Option<QueueSettings>) -> Fields {
 impl Page<'_> {
     fn is_paused(&self) -> bool {
         self.queue.settings.is_some_and(|settings| settings.paused())
-    }
-
-    fn keeps_failures(&self) -> bool {
-        self.queue.settings.is_none_or(|settings| settings.failed_retention.is_none())
     }
 
     /// Each thing that keeps ready jobs from starting, as a sentence.

@@ -61,7 +61,7 @@ fn retention(settings: &QueueSettings, state: JobState) -> Option<Micros> {
         JobState::Succeeded | JobState::Cancelled => {
             Some(settings.retention.map_or(DEFAULT_RETENTION, duration_micros))
         }
-        JobState::Failed => settings.failed_retention.map(duration_micros),
+        JobState::Failed => settings.failed_expiry().map(duration_micros),
         _ => None,
     }
 }

@@ -5,6 +5,7 @@ mod commands;
 mod console;
 mod hooks;
 mod overview;
+mod retention;
 
 use futures_util::TryStreamExt;
 use retake_client::{Client, NewJob, Server};
