@@ -1,6 +1,8 @@
 //! What the black-box tests stand on. Every server is a real process on loopback, started by the
 //! test that needs it and ended with it.
 
+mod certificate;
+mod http;
 mod load;
 mod process;
 mod proxy;
@@ -13,8 +15,10 @@ mod wait;
 mod wire;
 mod witness;
 
+pub use certificate::Certificate;
+pub use http::Answer;
 pub use load::Load;
-pub use process::{Process, Signal, free_port, retake};
+pub use process::{Process, Signal, free_port, outcome, retake, until_gone};
 pub use proxy::Proxy;
 pub use puppet::{Puppet, report};
 pub use redis_group::{Cluster, Sentinels, urls};
@@ -22,5 +26,4 @@ pub use redis_server::Redis;
 pub use stack::{Orchestrator, Stack};
 pub use times::{HOUR, between, ms, pending_wait, waits};
 pub use wait::{eventually, within};
-pub use wire::Certificate;
 pub use witness::{Gate, Run, Script, Witness, micros};

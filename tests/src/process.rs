@@ -19,7 +19,7 @@ use tokio::{
     sync::watch,
 };
 
-use crate::within;
+use crate::{eventually, within};
 
 /// Cargo does not build another package's binary for a test, so this does, or finds it fresh.
 static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -57,6 +57,21 @@ pub fn free_port() -> u16 {
     candidates.take(20_000).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).expect("a port is free")
 }
 
+/// The exit code, stdout and stderr.
+pub async fn outcome(command: &mut Command) -> (i32, String, String) {
+    let mut process = Process::spawn(command);
+    (process.exit().await.code().unwrap(), process.stdout(), process.stderr())
+}
+
+/// A zombie counts as gone: it waits only for its new parent to notice.
+pub async fn until_gone(process_id: u32) {
+    eventually("a process to end", async || {
+        let listed = Command::new("ps").args(["-o", "stat=", "-p", &process_id.to_string()]).output().await.unwrap();
+        matches!(listed.stdout.trim_ascii().first(), None | Some(b'Z')).then_some(())
+    })
+    .await;
+}
+
 pub struct Process {
     child: Child,
     stdout: watch::Receiver<String>,
@@ -91,6 +106,11 @@ impl Process {
 
     pub async fn stderr_line(&self, text: &str) -> String {
         line_with(self.stderr.clone(), text).await
+    }
+
+    /// The URL that `retake serve` or `retake dev` announces, once it is listening.
+    pub async fn announced_url(&self) -> String {
+        self.stdout_line("Retake is listening on ").await.rsplit(' ').next().unwrap().to_owned()
     }
 
     pub fn signal(&self, signal: Signal) {

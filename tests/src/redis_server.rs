@@ -6,7 +6,7 @@ use redis::{FromRedisValue, RedisResult};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::{Process, free_port};
+use crate::{Process, eventually, free_port};
 
 pub struct Redis {
     pub port: u16,
@@ -58,6 +58,10 @@ impl Redis {
         let mut keys: Vec<String> = self.query(&["KEYS", "*:q:{*"]).await;
         keys.retain(|key| !["}:callers", "}:meta", "}:departed"].iter().any(|table| key.ends_with(table)));
         keys
+    }
+
+    pub async fn until_no_job_keys(&self) {
+        eventually("the last job's keys to go", async || self.job_keys().await.is_empty().then_some(())).await;
     }
 }
 

@@ -1,11 +1,11 @@
 //! An orchestrator on a Redis, and the ways in which tests talk to it.
 
-use futures_util::StreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use retake_client::{Client, NewJob};
-use retake_proto::{Job, JobState, job_service_client::JobServiceClient};
+use retake_proto::{Job, JobFilter, JobState, job_service_client::JobServiceClient};
 use tonic::transport::Channel;
 
-use crate::{Process, Puppet, Redis, free_port, retake, within};
+use crate::{Process, Puppet, Redis, eventually, free_port, retake, within};
 
 pub struct Orchestrator {
     pub port: u16,
@@ -68,7 +68,7 @@ impl Orchestrator {
 
 async fn launch(command: &mut tokio::process::Command) -> Process {
     let process = Process::spawn(command);
-    process.stdout_line("Retake is listening").await;
+    process.announced_url().await;
     process
 }
 
@@ -86,6 +86,14 @@ impl Stack {
     /// `arguments` are for `retake serve`.
     pub async fn start_with(arguments: &[&str]) -> Self {
         Self::on(Redis::start().await, arguments).await
+    }
+
+    /// `variables` are for `retake serve`.
+    pub async fn with_variables(variables: &[(&str, &str)]) -> Self {
+        let redis = Redis::start().await;
+        let server =
+            Orchestrator::start_with(&redis.url(), |command| _ = command.envs(variables.iter().copied())).await;
+        Self { client: server.client(), server, redis }
     }
 
     pub async fn on(redis: Redis, arguments: &[&str]) -> Self {
@@ -119,11 +127,24 @@ impl Stack {
         self.until(id, |job| job.state() == state).await
     }
 
+    pub async fn end_of(&self, id: &str) -> Job {
+        within(&format!("{id} to end"), self.client.wait(id)).await.unwrap()
+    }
+
+    pub async fn children(&self, id: &str) -> Vec<Job> {
+        self.client.list(JobFilter { parent_id: id.into(), ..JobFilter::default() }).try_collect().await.unwrap()
+    }
+
     pub async fn log(&self, id: &str) -> Vec<String> {
         self.client.log(id).await.unwrap().into_iter().map(|line| line.text).collect()
     }
 
     pub async fn count(&self, queue: &str, state: JobState) -> u64 {
         self.client.queue(queue).await.unwrap().counts[state.name()]
+    }
+
+    pub async fn until_count(&self, queue: &str, state: JobState, count: u64) {
+        let what = format!("{count} {state} jobs in {queue}");
+        eventually(&what, async || (self.count(queue, state).await == count).then_some(())).await;
     }
 }

@@ -170,7 +170,7 @@ async fn ended_jobs_go_when_their_retention_is_over_and_failed_ones_stay_by_defa
     let queue =
         stack.client.update_queue("q", QueueSettings { failed_retention: soon, ..Default::default() }).await.unwrap();
     assert_eq!(queue.settings.unwrap().retention, soon);
-    eventually("an empty Redis", async || stack.redis.job_keys().await.is_empty().then_some(())).await;
+    stack.redis.until_no_job_keys().await;
 }
 
 #[tokio::test]

@@ -9,10 +9,6 @@ fn child(queue: &str, key: &str) -> JobSpec {
     NewJob::handler(queue).key(key).into_spec().unwrap()
 }
 
-async fn children_of(stack: &Stack, id: &str) -> Vec<retake_proto::Job> {
-    stack.client.list(JobFilter { parent_id: id.to_owned(), ..Default::default() }).try_collect().await.unwrap()
-}
-
 #[tokio::test]
 async fn a_sleeping_attempt_holds_no_slot_and_wakes_with_its_checkpoint() {
     let stack = Stack::start().await;
@@ -44,11 +40,11 @@ async fn a_parent_wakes_with_all_its_childrens_results_and_is_deleted_with_them(
     assert!(errors[1].business && errors[1].message.starts_with("input: invalid JSON"), "{errors:?}");
     assert!(stack.log(&id).await.contains(&"Attempt 1 of 1 failed: no route".to_owned()));
 
-    assert!(children_of(&stack, &id).await[..2].iter().all(|job| job.spec.as_ref().unwrap().group == "acme"));
+    assert!(stack.children(&id).await[..2].iter().all(|job| job.spec.as_ref().unwrap().group == "acme"));
     assert_eq!(stack.client.list(JobFilter::default()).try_collect::<Vec<_>>().await.unwrap().len(), 1);
     assert_eq!(stack.client.delete(&first.job_id).await.unwrap_err().code(), Some(Code::FailedPrecondition));
     stack.client.delete(&id).await.unwrap();
-    eventually("an empty Redis", async || stack.redis.job_keys().await.is_empty().then_some(())).await;
+    stack.redis.until_no_job_keys().await;
 }
 
 #[tokio::test]
@@ -75,7 +71,7 @@ async fn cancelling_a_descendant_ends_the_whole_tree_before_it_returns() {
     let root = stack.submit(NewJob::handler("q")).await;
     worker.answer(report::wait_for(vec![child("q", "")], false)).await;
     let middle = worker.answer(report::wait_for(vec![child("unserved", "")], false)).await.job_id;
-    let ready = async || children_of(&stack, &middle).await.pop().filter(|job| job.state() == JobState::Ready);
+    let ready = async || stack.children(&middle).await.pop().filter(|job| job.state() == JobState::Ready);
     let leaf = eventually("the grandchild", ready).await.id;
 
     assert_eq!(stack.client.cancel(&leaf, "").await.unwrap().id, root);
@@ -94,7 +90,7 @@ async fn a_parent_keeps_the_latest_100_children_that_it_has_consumed() {
         worker.answer(report::success("")).await;
     }
     assert_eq!(worker.answer(report::success("")).await.children.len(), 130);
-    let kept = children_of(&stack, &id).await;
+    let kept = stack.children(&id).await;
     assert!(kept.len() == 100 && kept[0].id.ends_with(".30"));
     let stored = async || stack.redis.query::<u32>(&["HLEN", "retake:q:{q}:specs"]).await;
     eventually("the oldest to go", async || (stored().await == 101).then_some(())).await;

@@ -4,15 +4,8 @@ use std::process::Stdio;
 
 use retake_client::{NewJob, Retry};
 use retake_proto::{JobState, RetryPolicy, job_spec::Start, time};
-use retake_tests::{HOUR, Process, Signal, Stack, free_port, ms, report, retake};
+use retake_tests::{HOUR, Process, Signal, Stack, free_port, ms, outcome, report, retake};
 use serde_json::{Value, json};
-use tokio::process::Command;
-
-/// The exit code, stdout and stderr.
-pub async fn outcome(command: &mut Command) -> (i32, String, String) {
-    let mut process = Process::spawn(command);
-    (process.exit().await.code().unwrap(), process.stdout(), process.stderr())
-}
 
 async fn call(stack: &Stack, arguments: &[&str]) -> (i32, String, String) {
     outcome(&mut stack.server.command(arguments)).await

@@ -44,8 +44,7 @@ async fn a_submit_whose_answer_is_lost_stores_one_job_and_is_no_duplicate() {
         async || (proxy.accept().await.unwrap().0, TcpStream::connect(("127.0.0.1", stack.server.port)).await.unwrap());
     let relay = async {
         let (mut near, mut far) = connect().await;
-        let stored =
-            retake_tests::eventually("the job", async || (stack.count("q", JobState::Ready).await == 1).then_some(()));
+        let stored = stack.until_count("q", JobState::Ready, 1);
         tokio::select! {
             _ = copy(&mut near, &mut far) => panic!("the client hung up"),
             () = stored => drop(near),

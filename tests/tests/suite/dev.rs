@@ -3,12 +3,10 @@
 use std::path::Path;
 
 use retake_client::{Client, NewJob, Retry};
-use retake_tests::{Process, Signal, eventually, retake};
+use retake_tests::{Process, Signal, eventually, outcome, retake, until_gone};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::Command;
-
-use crate::{cli::outcome, exec::until_gone};
 
 fn command(data_dir: &Path) -> Command {
     retake(&["dev", "--listen", "127.0.0.1:0", "--data-dir", data_dir.to_str().unwrap()])
@@ -16,8 +14,8 @@ fn command(data_dir: &Path) -> Command {
 
 async fn start(data_dir: &Path) -> (Process, Client) {
     let dev = Process::spawn(&mut command(data_dir));
-    let line = dev.stdout_line("Retake is listening on ").await;
-    (dev, Client::connect(line.rsplit(' ').next().unwrap()).await.unwrap())
+    let client = Client::connect(dev.announced_url().await).await.unwrap();
+    (dev, client)
 }
 
 async fn stop(mut dev: Process) {

@@ -2,7 +2,7 @@
 
 use retake_client::{NewJob, Retry};
 use retake_proto::{Job, JobState, Outcome};
-use retake_tests::{Process, Signal, Stack, eventually, within};
+use retake_tests::{Process, Signal, Stack, eventually, until_gone};
 use tokio::process::Command;
 
 /// A worker whose handler `q` is this shell script.
@@ -11,16 +11,7 @@ fn command(stack: &Stack, script: &str) -> Command {
 }
 
 async fn run(stack: &Stack, job: NewJob) -> Job {
-    within("the job to end", stack.client.wait(&stack.submit(job).await)).await.unwrap()
-}
-
-/// A zombie counts as gone: it waits only for its new parent to notice.
-pub async fn until_gone(process_id: u32) {
-    eventually("a process to end", async || {
-        let listed = Command::new("ps").args(["-o", "stat=", "-p", &process_id.to_string()]).output().await.unwrap();
-        matches!(listed.stdout.trim_ascii().first(), None | Some(b'Z')).then_some(())
-    })
-    .await;
+    stack.end_of(&stack.submit(job).await).await
 }
 
 /// Starts a job whose program has a child that ignores SIGTERM. Gives the worker, the job's id and the child's.

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use retake_tests::{Process, retake};
+use retake_tests::{Process, outcome, retake};
 use tempfile::TempDir;
 
 const DEMO_HANDLERS: [&str; 3] = ["echo", "sleep", "flaky"];
@@ -81,31 +81,29 @@ async fn every_playbook_passes_its_check() {
         fs::write(&file, playbook).unwrap();
         check.arg(file);
     }
-    let checked = check.output().await.unwrap();
-    assert!(checked.status.success(), "{}", String::from_utf8_lossy(&checked.stderr));
+    let (code, _, stderr) = outcome(&mut check).await;
+    assert_eq!(code, 0, "{stderr}");
 }
 
 #[tokio::test]
 async fn every_command_runs_or_at_least_has_the_flags_that_it_is_shown_with() {
     let folder = TempDir::new().unwrap();
     let dev = Process::spawn(retake(&["dev", "--listen", "127.0.0.1:0", "--data-dir"]).arg(folder.path()));
-    let listening = dev.stdout_line("Retake is listening").await;
-    let server = listening.rsplit(' ').next().unwrap();
+    let server = dev.announced_url().await;
 
     let mut ran = 0;
     for (arguments, is_plain) in pages().iter().flat_map(|(_, page)| commands(page)) {
         let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
         if is_plain && stands_alone(&arguments) && !arguments.contains(&"--server") {
-            let done = retake(&arguments).env("RETAKE_SERVER", server).output().await.unwrap();
-            assert!(done.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&done.stderr));
+            let (code, _, stderr) = outcome(retake(&arguments).env("RETAKE_SERVER", &server)).await;
+            assert_eq!(code, 0, "{arguments:?}: {stderr}");
             ran += 1;
         } else {
             let depth = if ["playbook", "queue", "schedule"].contains(&arguments[0]) { 2 } else { 1 };
-            let help = retake(&arguments[..depth]).arg("--help").output().await.unwrap();
-            let text = String::from_utf8(help.stdout).unwrap();
-            let is_known = |flag: &&str| text.split_whitespace().any(|word| flag.split('=').next() == Some(word));
+            let (code, help, _) = outcome(retake(&arguments[..depth]).arg("--help")).await;
+            let is_known = |flag: &&str| help.split_whitespace().any(|word| flag.split('=').next() == Some(word));
             let mut flags = arguments.iter().filter(|word| word.starts_with("--"));
-            assert!(help.status.success() && flags.all(is_known), "{arguments:?}");
+            assert!(code == 0 && flags.all(is_known), "{arguments:?}");
         }
     }
     assert!(ran >= 10, "only {ran} commands were found");

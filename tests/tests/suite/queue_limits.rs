@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use futures_util::TryStreamExt;
 use retake_client::{Code, NewJob, Retry};
 use retake_proto::{Hold, JobFilter, JobState, QueueSettings, Rate, time};
-use retake_tests::{HOUR, Orchestrator, Stack, eventually, ms, report};
+use retake_tests::{HOUR, Orchestrator, Stack, eventually, ms, outcome, report};
 
 fn job(group: &str) -> NewJob {
     NewJob::handler("q").group(group).retry(Retry::attempts(1))
@@ -126,8 +126,7 @@ async fn every_limit_is_exact_while_two_orchestrators_race() {
             worker.answer(report::success("")).await;
         }
     };
-    let all_done =
-        eventually("240 successes", async || (stack.count("q", JobState::Succeeded).await == 240).then_some(()));
+    let all_done = stack.until_count("q", JobState::Succeeded, 240);
     tokio::select! { () = all_done => {}, () = work(&stack.server) => {}, () = work(&other) => {} }
 
     let mut spans = Vec::new();
@@ -154,12 +153,8 @@ async fn the_command_line_sets_limits_and_says_what_holds_jobs_back() {
     let mut worker = stack.server.puppet("q", 9).await;
     let queue = async |arguments: &str| {
         let arguments: Vec<_> = ["queue"].into_iter().chain(arguments.split(' ')).collect();
-        let output = stack.server.command(&arguments).output().await.unwrap();
-        String::from_utf8([output.stdout, output.stderr].concat())
-            .unwrap()
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join(" ")
+        let (_, stdout, stderr) = outcome(&mut stack.server.command(&arguments)).await;
+        (stdout + &stderr).split_whitespace().collect::<Vec<_>>().join(" ")
     };
     let shown = queue("set q --rate 2/h --group-rate 1/30m --breaker 5").await;
     assert!(shown.contains("Rate 2/1h Group rate 1/30m Breaker after 5 failures, a probe every 10s"), "{shown}");

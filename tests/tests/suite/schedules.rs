@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures_util::TryStreamExt;
 use retake_client::{Client, Code, JobFilter, NewJob, Schedule, ScheduleSpec, Server};
 use retake_proto::{JobSpec, JobState, Missed, Overlap, StopReason};
-use retake_tests::{Orchestrator, Process, Signal, Stack, eventually, report};
+use retake_tests::{Orchestrator, Process, Signal, Stack, eventually, outcome, report};
 
 fn every_second(job: NewJob, overlap: Overlap, missed: Missed) -> ScheduleSpec {
     let (overlap, missed, job) = (overlap.into(), missed.into(), Some(job.into_spec().unwrap()));
@@ -227,8 +227,8 @@ async fn a_listing_goes_on_past_its_first_page() {
 async fn the_command_puts_lists_pauses_resumes_and_deletes() {
     let stack = Stack::start().await;
     let retake = async |arguments: &[&str]| {
-        let output = stack.server.command(&[&["schedule"], arguments].concat()).output().await.unwrap();
-        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+        let (_, stdout, stderr) = outcome(&mut stack.server.command(&[&["schedule"], arguments].concat())).await;
+        stdout + &stderr
     };
     let put = ["put", "report", "mail", "--cron", " 0 9 1 1 *\r\n", "--time-zone", "asia/tokyo", "--overlap", "wait"];
     let shown = retake(&[&put[..], &["--input", "[1]"]].concat()).await;

@@ -188,10 +188,8 @@ async fn an_attempt_that_outlasts_the_grace_resumes_from_its_checkpoint() {
 
 #[tokio::test]
 async fn a_refused_token_ends_the_worker_with_the_reason() {
-    let redis = retake_tests::Redis::start().await;
-    let tokens = |command: &mut tokio::process::Command| _ = command.env("RETAKE_TOKENS", "pool:work:0123456789abcdef");
-    let server = retake_tests::Orchestrator::start_with(&redis.url(), tokens).await;
-    let worker = Worker::new(retake_worker::Server::new(server.url()).token("wrong")).handler("q", end_as_told);
+    let stack = Stack::with_variables(&[("RETAKE_TOKENS", "pool:work:0123456789abcdef")]).await;
+    let worker = Worker::new(retake_worker::Server::new(stack.server.url()).token("wrong")).handler("q", end_as_told);
     let ended = within("the worker to end", worker.run_until(pending())).await;
     assert!(matches!(ended, Err(Error::Refused { code: tonic::Code::Unauthenticated, .. })), "{ended:?}");
 }

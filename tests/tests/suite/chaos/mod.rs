@@ -74,8 +74,7 @@ async fn run(count: usize) {
     let mut ids = limits::fill_every_place(client).await;
     ids.extend(orders.into_iter().map(|order| order.id));
     stream::iter(&ids).for_each_concurrent(CALLS_AT_ONCE, async |id| client.delete(id).await.unwrap()).await;
-    let is_empty = async || world.redis.job_keys().await.is_empty().then_some(());
-    _ = tokio::time::timeout(ms(60_000), eventually("Redis to be empty", is_empty)).await;
+    _ = tokio::time::timeout(ms(60_000), world.redis.until_no_job_keys()).await;
     assert_eq!(world.redis.job_keys().await, [""; 0], "something of a job or a group stays in Redis");
 }
 

@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use prost::encoding::bytes;
 use retake_client::{Code, NewJob};
 use retake_proto::{SubmitJobRequest, WatchJobRequest, job_service_client::JobServiceClient};
-use retake_tests::{Orchestrator, Redis, Stack, eventually, within};
+use retake_tests::{Stack, eventually, within};
 
 use super::{a_new_job_runs, witness};
 
@@ -12,17 +12,15 @@ const MIB: usize = 1 << 20;
 
 /// Past this the orchestrator's allocations fail, and it dies.
 async fn under_a_memory_cap() -> Stack {
-    let redis = Redis::start().await;
     // The allocator would otherwise set aside more than the cap before it is set.
-    let modestly = |command: &mut tokio::process::Command| _ = command.env("MIMALLOC_ARENA_RESERVE", "32MiB");
-    let server = Orchestrator::start_with(&redis.url(), modestly).await;
+    let stack = Stack::with_variables(&[("MIMALLOC_ARENA_RESERVE", "32MiB")]).await;
     #[cfg(target_os = "linux")]
     {
         use rustix::process::{Pid, Resource, Rlimit, prlimit};
         let cap = Rlimit { current: Some(768 * MIB as u64), maximum: Some(768 * MIB as u64) };
-        prlimit(Pid::from_raw(server.process.id() as i32), Resource::Data, cap).unwrap();
+        prlimit(Pid::from_raw(stack.server.process.id() as i32), Resource::Data, cap).unwrap();
     }
-    Stack { client: server.client(), server, redis }
+    stack
 }
 
 fn large_job() -> NewJob {

@@ -10,7 +10,7 @@ use std::{
 
 use retake_client::{NewJob, Retry};
 use retake_proto::{JobState, QueueSettings, RunJobNowRequest, error_type, limits, time};
-use retake_tests::{Redis, Script, Stack, Witness, eventually, ms, report};
+use retake_tests::{Redis, Script, Stack, Witness, ms, report};
 
 use super::{SHORT_LEASE, succeeded};
 
@@ -150,5 +150,5 @@ async fn finish(stack: Stack) {
             .await
             .unwrap();
     }
-    eventually("retention to leave nothing", async || stack.redis.job_keys().await.is_empty().then_some(())).await;
+    stack.redis.until_no_job_keys().await;
 }

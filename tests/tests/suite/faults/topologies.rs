@@ -1,7 +1,7 @@
 //! Replicas, Sentinels and Clusters.
 
 use retake_client::Code;
-use retake_tests::{Cluster, Load, Orchestrator, Redis, Script, Sentinels, Signal, Witness, eventually, ms, urls};
+use retake_tests::{Cluster, Load, Orchestrator, Redis, Script, Sentinels, Signal, Witness, ms, urls};
 
 use super::{a_new_job_runs, held_job, once, refusal_to_serve, succeeded};
 
@@ -80,7 +80,7 @@ async fn a_primary_that_loses_its_replica_acknowledges_nothing_until_a_failover_
     assert_eq!(refusal.code(), Some(Code::Unavailable));
     hasty.client().submit(once(Script::default())).await.unwrap();
     // Each orchestrator counts the replicas by itself, once a second.
-    eventually("unreadiness", async || (patient.status_of("GET /readyz", &[]).await == 503).then_some(())).await;
+    patient.until_ready(false).await;
 
     gate.open();
     replica.process.signal(Signal::CONT);

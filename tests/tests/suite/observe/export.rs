@@ -1,10 +1,10 @@
 //! Spans on their way to a collector.
 
 use retake_client::NewJob;
-use retake_tests::{Process, Signal, free_port, report, retake};
+use retake_tests::{Process, Signal, Stack, free_port, report, retake};
 use tokio::net::TcpListener;
 
-use super::{Collector, metrics::until_metric, stack_with};
+use super::{Collector, metrics::until_metric};
 
 #[tokio::test]
 async fn jobs_go_on_while_the_collector_says_nothing_and_what_overflows_is_counted() {
@@ -12,7 +12,7 @@ async fn jobs_go_on_while_the_collector_says_nothing_and_what_overflows_is_count
     let endpoint = format!("http://{}", silent.local_addr().unwrap());
     let for_ever = ("OTEL_EXPORTER_OTLP_TIMEOUT", "3600000");
     let variables = [("OTEL_EXPORTER_OTLP_ENDPOINT", &*endpoint), for_ever, ("OTEL_BSP_MAX_QUEUE_SIZE", "10")];
-    let mut stack = stack_with(&variables).await;
+    let mut stack = Stack::with_variables(&variables).await;
     let mut worker = stack.server.puppet("q", 1).await;
     for _ in 0..30 {
         stack.submit(NewJob::handler("q")).await;
@@ -27,7 +27,7 @@ async fn jobs_go_on_while_the_collector_says_nothing_and_what_overflows_is_count
 #[tokio::test]
 async fn spans_that_cannot_be_delivered_are_counted_and_complained_of() {
     let endpoint = format!("http://127.0.0.1:{}", free_port());
-    let stack = stack_with(&[("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", &endpoint)]).await;
+    let stack = Stack::with_variables(&[("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", &endpoint)]).await;
     stack.submit(NewJob::handler("q")).await;
     stack.server.process.stderr_line("Spans are being dropped (1 so far)").await;
     until_metric(&stack, r#"retake_spans_total{result="dropped"}"#, |dropped| dropped == 1.0).await;
@@ -36,7 +36,7 @@ async fn spans_that_cannot_be_delivered_are_counted_and_complained_of() {
 #[tokio::test]
 async fn shutdown_sends_the_spans_that_wait() {
     let collector = Collector::start().await;
-    let stack = stack_with(&[collector.variable(), ("OTEL_BSP_SCHEDULE_DELAY", "3600000")]).await;
+    let stack = Stack::with_variables(&[collector.variable(), ("OTEL_BSP_SCHEDULE_DELAY", "3600000")]).await;
     let id = stack.submit(NewJob::handler("q")).await;
     collector.named("send q").await;
     let trace = stack.client.cancel(&id, "").await.unwrap().trace_id;

@@ -4,14 +4,14 @@ use std::process::Stdio;
 
 use retake_client::{Client, NewJob, Retry};
 use retake_proto::JobState;
-use retake_tests::{Puppet, Redis, report, retake, within};
+use retake_tests::{Puppet, Redis, Stack, report, retake, within};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use super::{CALLERS_TRACE, callers_context, stack_with, under};
+use super::{CALLERS_TRACE, callers_context, under};
 
 async fn line_for_a_failure(format: &str) -> String {
-    let stack = stack_with(&[("RETAKE_LOG_FORMAT", format)]).await;
+    let stack = Stack::with_variables(&[("RETAKE_LOG_FORMAT", format)]).await;
     stack.submit(under(&callers_context("01"), NewJob::handler("q").key("k"))).await;
     stack.server.puppet("q", 1).await.answer(report::transient("no \"route\"\nat all")).await;
     stack.server.process.stderr_line("Attempt 1").await

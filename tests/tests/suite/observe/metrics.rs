@@ -2,22 +2,10 @@
 
 use retake_client::{NewJob, QueueSettings, Retry};
 use retake_proto::Breaker;
-use retake_tests::{HOUR, Stack, eventually, report};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-};
+use retake_tests::{Answer, HOUR, Stack, eventually, report};
 
-use super::stack_with;
-
-/// The whole response, status line first.
-async fn scrape(stack: &Stack, token: &str) -> String {
-    let mut stream = TcpStream::connect(("127.0.0.1", stack.server.port)).await.unwrap();
-    let request = format!("GET /metrics HTTP/1.0\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n\r\n");
-    stream.write_all(request.as_bytes()).await.unwrap();
-    let mut response = String::new();
-    stream.read_to_string(&mut response).await.unwrap();
-    response
+async fn scrape(stack: &Stack, token: &str) -> Answer {
+    stack.server.http("GET /metrics", &[&format!("Authorization: Bearer {token}")], "").await
 }
 
 fn value(page: &str, series: &str) -> Option<f64> {
@@ -27,7 +15,7 @@ fn value(page: &str, series: &str) -> Option<f64> {
 /// Gives the page on which `condition` holds of the series.
 pub async fn until_metric(stack: &Stack, series: &str, condition: impl Fn(f64) -> bool) -> String {
     eventually(series, async || {
-        Some(scrape(stack, "").await).filter(|page| value(page, series).is_some_and(&condition))
+        Some(scrape(stack, "").await.body).filter(|page| value(page, series).is_some_and(&condition))
     })
     .await
 }
@@ -46,7 +34,7 @@ async fn jobs_attempts_and_workers_are_counted() {
     stack.submit(NewJob::handler("q")).await;
     worker.answer(report::business("No", "no")).await;
 
-    let page = scrape(&stack, "").await;
+    let page = scrape(&stack, "").await.body;
     for (series, expected) in [
         (r#"retake_jobs{queue="q",state="scheduled"}"#, 1),
         (r#"retake_jobs{queue="q",state="failed"}"#, 1),
@@ -105,9 +93,10 @@ async fn a_scrape_without_redis_says_so_and_keeps_the_counters() {
 #[tokio::test]
 async fn a_scrape_needs_the_read_scope_and_metrics_that_are_on() {
     let (reader, worker) = ("r".repeat(32), "w".repeat(32));
-    let stack = stack_with(&[("RETAKE_TOKENS", &format!("prometheus:read:{reader},worker:work:{worker}"))]).await;
-    for (token, status) in [("", "401"), (&worker, "403"), (&reader, "200")] {
-        assert_eq!(&scrape(&stack, token).await[9..12], status);
+    let stack =
+        Stack::with_variables(&[("RETAKE_TOKENS", &format!("prometheus:read:{reader},worker:work:{worker}"))]).await;
+    for (token, status) in [("", 401), (&worker, 403), (&reader, 200)] {
+        assert_eq!(scrape(&stack, token).await.status, status);
     }
-    assert_eq!(&scrape(&Stack::start_with(&["--no-metrics"]).await, "").await[9..12], "404");
+    assert_eq!(scrape(&Stack::start_with(&["--no-metrics"]).await, "").await.status, 404);
 }

@@ -13,7 +13,7 @@ use tokio::net::TcpListener;
 use tracing::{Instrument, info_span};
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt};
 
-use super::{CALLERS_TRACE, Collector, callers_context, end_of, stack_with, traced_stack, under};
+use super::{CALLERS_TRACE, Collector, callers_context, traced_stack, under};
 
 fn worker(stack: &Stack, collector: &Collector) -> Process {
     let mut command = stack.server.command(&["worker", "--allow-net", "127.0.0.1", "--allow-command", "printenv"]);
@@ -54,9 +54,9 @@ steps:
   - { name: far, call: { handler: tell }, output: far }
   - { name: sum, return: "${{ [page.body, ran.stdout, near, far] }}" }
 "#;
-    let job =
-        end_of(&stack, &stack.submit(NewJob::playbook(playbook).input(json!({ "url": url, "word": "private" }))).await)
-            .await;
+    let job = stack
+        .end_of(&stack.submit(NewJob::playbook(playbook).input(json!({ "url": url, "word": "private" }))).await)
+        .await;
     assert_eq!(job.state(), JobState::Succeeded, "{}", job.message);
     let outline = [
         "send playbook",
@@ -92,7 +92,7 @@ async fn an_operators_skip_shows_between_the_steps() {
     let _worker = worker(&stack, &collector);
     let steps = "steps: [{name: trip, throw: {type: Tripped, message: no way}}, {name: tell, log: done}]";
     let id = stack.submit(NewJob::playbook(steps)).await;
-    end_of(&stack, &id).await;
+    stack.end_of(&id).await;
     let trace = stack.client.skip(&id, "null").await.unwrap().trace_id;
     let (failed, skipped) =
         (["  process playbook !Tripped", "    step trip !Tripped"], ["  wait for an operator", "  skip"]);
@@ -139,7 +139,7 @@ async fn submits_that_share_a_batch_keep_their_own_traces_down_to_the_handlers_s
     let order = || stack.submit(NewJob::handler("q")).instrument(info_span!("order"));
     for id in futures_util::future::join_all([order(), order(), order()]).await {
         let outline = ["order", "  send q", "    process q", "      run", "        charge"];
-        collector.expect(&end_of(&stack, &id).await.trace_id, &outline).await;
+        collector.expect(&stack.end_of(&id).await.trace_id, &outline).await;
     }
 }
 
@@ -147,12 +147,12 @@ async fn submits_that_share_a_batch_keep_their_own_traces_down_to_the_handlers_s
 async fn a_callers_sampling_decision_outranks_the_share_and_reaches_the_worker() {
     let collector = Collector::start().await;
     let sampler = [("OTEL_TRACES_SAMPLER", "parentbased_traceidratio"), ("OTEL_TRACES_SAMPLER_ARG", "0")];
-    let stack = stack_with(&[collector.variable(), sampler[0], sampler[1]]).await;
+    let stack = Stack::with_variables(&[collector.variable(), sampler[0], sampler[1]]).await;
     let mut worker = stack.server.puppet("q", 1).await;
     for (given, passed) in [(callers_context("00"), callers_context("00")), ("nonsense".into(), String::new())] {
         let id = stack.submit(under(&given, NewJob::handler("q"))).await;
         assert_eq!(worker.answer(report::success("1")).await.traceparent, passed);
-        assert_eq!(end_of(&stack, &id).await.trace_id, "");
+        assert_eq!(stack.end_of(&id).await.trace_id, "");
     }
     stack.submit(under(&callers_context("01"), NewJob::handler("q"))).await;
     worker.answer(report::success("1")).await;
@@ -164,7 +164,7 @@ async fn a_callers_sampling_decision_outranks_the_share_and_reaches_the_worker()
 async fn a_context_passes_through_an_orchestrator_that_exports_nothing() {
     let collector = Collector::start().await;
     for variables in [&[][..], &[collector.variable(), ("OTEL_SDK_DISABLED", "true")]] {
-        let stack = stack_with(variables).await;
+        let stack = Stack::with_variables(variables).await;
         let mut worker = stack.server.puppet("q", 2).await;
         stack.submit(under(&callers_context("01"), NewJob::handler("q"))).await;
         let parent = worker.answer(report::wait_for(vec![NewJob::handler("q").into_spec().unwrap()], false)).await;
@@ -187,7 +187,7 @@ async fn a_job_that_is_sent_again_from_another_trace_is_the_same_job() {
 #[tokio::test]
 async fn run_continues_the_trace_in_its_environment_and_run_and_get_link_to_it() {
     let collector = Collector::start().await;
-    let stack = stack_with(&[collector.variable(), ("RETAKE_JAEGER_URL", "http://localhost:16686/")]).await;
+    let stack = Stack::with_variables(&[collector.variable(), ("RETAKE_JAEGER_URL", "http://localhost:16686/")]).await;
     let link = format!("http://localhost:16686/trace/{CALLERS_TRACE}");
     let run =
         Process::spawn(stack.server.command(&["run", "q", "--key", "k"]).env("TRACEPARENT", callers_context("01")));
@@ -201,7 +201,7 @@ async fn each_tick_of_a_schedule_starts_a_trace_of_its_own() {
     let mut put = stack.server.command(&["schedule", "put", "often", "q", "--cron", "* * * * * *"]);
     assert!(Process::spawn(put.env("TRACEPARENT", callers_context("01"))).exit().await.success());
     let assignment = stack.server.puppet("q", 1).await.answer(report::success("1")).await;
-    let trace = end_of(&stack, &assignment.job_id).await.trace_id;
+    let trace = stack.end_of(&assignment.job_id).await.trace_id;
     assert_ne!(trace, CALLERS_TRACE);
     collector.expect(&trace, &["send q", "  process q"]).await;
 }

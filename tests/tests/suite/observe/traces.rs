@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
 use retake_client::{NewJob, Retry};
 use retake_proto::{JobState, SubmitJobRequest};
-use retake_tests::{HOUR, Orchestrator, Signal, ms, report};
+use retake_tests::{HOUR, Orchestrator, Signal, Stack, ms, report};
 
-use super::{
-    CALLERS_SPAN, CALLERS_TRACE, Collector, callers_context, collector::hex, end_of, stack_with, traced_stack,
-};
+use super::{CALLERS_SPAN, CALLERS_TRACE, Collector, callers_context, collector::hex, traced_stack};
 
 fn job(attempts: u32) -> NewJob {
     NewJob::handler("q").retry(Retry::attempts(attempts).delay(ms(30)))
@@ -19,7 +17,7 @@ fn job(attempts: u32) -> NewJob {
 async fn a_job_continues_its_callers_trace_with_a_span_for_each_attempt_and_wait() {
     for protocol in ["grpc", "http/protobuf"] {
         let collector = Collector::start().await;
-        let stack = stack_with(&[collector.variable(), ("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)]).await;
+        let stack = Stack::with_variables(&[collector.variable(), ("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)]).await;
         let spec = job(3).input("private").delay(ms(20)).into_spec().unwrap();
         let mut request = tonic::Request::new(SubmitJobRequest { job: Some(spec), wait: false });
         request.metadata_mut().insert("traceparent", callers_context("01").parse().unwrap());
@@ -62,9 +60,9 @@ async fn a_failure_stays_in_its_own_trace_when_the_slot_is_used_again() {
     worker.answer(report::business("NoSuchOrder", "no")).await;
     worker.answer(report::success("1")).await;
 
-    let spans = collector.expect(&end_of(&stack, &first).await.trace_id, &["send q", "  process q !NoSuchOrder"]).await;
+    let spans = collector.expect(&stack.end_of(&first).await.trace_id, &["send q", "  process q !NoSuchOrder"]).await;
     assert_eq!((spans[0].parent(), spans[1].attribute("retake.outcome")), (String::new(), "business".into()));
-    collector.expect(&end_of(&stack, &second).await.trace_id, &["send q", "  process q"]).await;
+    collector.expect(&stack.end_of(&second).await.trace_id, &["send q", "  process q"]).await;
 }
 
 #[tokio::test]
@@ -76,8 +74,7 @@ async fn time_in_the_queue_shows_and_a_released_assignment_does_not() {
     for report in [report::release(), report::sleep(ms(20)), report::success("1")] {
         worker.answer(report).await;
     }
-    let spans =
-        collector.expect(&end_of(&stack, &id).await.trace_id, &["send q", "  process q", "    suspended"]).await;
+    let spans = collector.expect(&stack.end_of(&id).await.trace_id, &["send q", "  process q", "    suspended"]).await;
     let queued = collector.named("wait in queue").await;
     assert_eq!((queued.parent(), spans[2].millis()), (spans[0].id(), 20));
     assert!(queued.millis() >= 150);
@@ -94,8 +91,7 @@ async fn a_cancel_shows_in_an_attempt_and_cuts_a_wait_short() {
         stack.client.cancel(&running, "").await.unwrap();
     }
     worker.report(&assignment, report::cancelled()).await;
-    let spans =
-        collector.expect(&end_of(&stack, &running).await.trace_id, &["send q", "  process q", "  cancel"]).await;
+    let spans = collector.expect(&stack.end_of(&running).await.trace_id, &["send q", "  process q", "  cancel"]).await;
     assert_eq!(spans[1].attribute("retake.outcome"), "cancelled");
 
     let waiting = stack.submit(NewJob::handler("q").retry(Retry::attempts(2).delay(HOUR))).await;
@@ -109,7 +105,7 @@ async fn a_cancel_shows_in_an_attempt_and_cuts_a_wait_short() {
 async fn timeouts_and_an_operators_retry_show() {
     let (stack, collector) = traced_stack().await;
     let unserved = stack.submit(NewJob::handler("nobody").timeout(ms(20))).await;
-    collector.expect(&end_of(&stack, &unserved).await.trace_id, &["send nobody", "  timeout !DeadlineExceeded"]).await;
+    collector.expect(&stack.end_of(&unserved).await.trace_id, &["send nobody", "  timeout !DeadlineExceeded"]).await;
 
     let mut worker = stack.server.puppet("q", 1).await;
     let id = stack.submit(job(1).attempt_timeout(ms(200))).await;
@@ -119,13 +115,13 @@ async fn timeouts_and_an_operators_retry_show() {
     stack.client.retry(&id).await.unwrap();
     worker.answer(report::success("1")).await;
     let outline = ["send q", "  process q !TimeoutException", "  wait for an operator", "  retry", "  process q"];
-    collector.expect(&end_of(&stack, &id).await.trace_id, &outline).await;
+    collector.expect(&stack.end_of(&id).await.trace_id, &outline).await;
 }
 
 #[tokio::test]
 async fn a_lost_worker_shows_whether_its_attempt_fails_or_resumes() {
     let collector = Collector::start().await;
-    let stack = stack_with(&[collector.variable(), ("RETAKE_RECONNECT_GRACE", "100ms")]).await;
+    let stack = Stack::with_variables(&[collector.variable(), ("RETAKE_RECONNECT_GRACE", "100ms")]).await;
     let id = stack.submit(job(2)).await;
     stack.server.puppet("q", 1).await.assignment().await;
     let mut second = stack.server.puppet("q", 1).await;
@@ -137,7 +133,7 @@ async fn a_lost_worker_shows_whether_its_attempt_fails_or_resumes() {
     assert_eq!(resumed.traceparent, assignment.traceparent);
     let outline =
         ["send q", "  process q !WorkerLost", "  wait to retry", "  process q", "    worker lost !WorkerLost"];
-    collector.expect(&end_of(&stack, &id).await.trace_id, &outline).await;
+    collector.expect(&stack.end_of(&id).await.trace_id, &outline).await;
 }
 
 #[tokio::test]
@@ -158,7 +154,7 @@ async fn one_replica_ends_the_span_that_another_began() {
     stack.server.revive().await;
 
     let outline = ["send q", "  process q !Exception", "  wait to retry", "  process q"];
-    let spans = collector.expect(&end_of(&stack, &id).await.trace_id, &outline).await;
+    let spans = collector.expect(&stack.end_of(&id).await.trace_id, &outline).await;
     assert_eq!((spans[1].service.as_str(), spans[1].traceparent()), ("other", assignment.traceparent));
 }
 
@@ -185,5 +181,5 @@ async fn a_thousand_attempts_make_ten_linked_traces_and_idling_adds_nothing() {
         let link = &later.otlp.links[0];
         assert_eq!((hex(&link.trace_id), hex(&link.span_id)), (earlier.trace(), earlier.id()));
     }
-    assert_eq!(end_of(&stack, &id).await.trace_id, roots[9].trace());
+    assert_eq!(stack.end_of(&id).await.trace_id, roots[9].trace());
 }

@@ -5,7 +5,7 @@ use retake_client::{Code, NewJob};
 use retake_proto::{ChangeJobsRequest, ChangeJobsResponse, JobAction, JobFilter, JobState};
 use retake_tests::{HOUR, Stack, report, within};
 
-use super::{change, fail_jobs, failing_worker, pause, request, until_count};
+use super::{change, fail_jobs, failing_worker, pause, request};
 
 fn of_type(error_type: &str) -> JobFilter {
     JobFilter { error_type: error_type.into(), ..JobFilter::default() }
@@ -47,7 +47,7 @@ async fn a_job_that_fails_again_is_retried_once_however_often_the_call_is_sent()
 
     let (one, other) = tokio::join!(change(&stack, plain.clone()), change(&stack, sifted.clone()));
     assert_eq!(one.last().unwrap().changed + other.last().unwrap().changed, 1_200);
-    until_count(&stack, JobState::Failed, 1_200).await;
+    stack.until_count("q", JobState::Failed, 1_200).await;
     for again in [plain, sifted] {
         assert_eq!(tally(&change(&stack, again).await), [(0, 0, 0)]);
     }

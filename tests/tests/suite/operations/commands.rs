@@ -3,10 +3,9 @@
 use std::io::Write;
 
 use retake_proto::{JobState, job_spec::Body};
-use retake_tests::Stack;
+use retake_tests::{Stack, outcome};
 
 use super::fail_jobs;
-use crate::cli::outcome;
 
 async fn call(stack: &Stack, line: &str) -> (i32, String, String) {
     outcome(&mut stack.server.command(&line.split(' ').collect::<Vec<_>>())).await

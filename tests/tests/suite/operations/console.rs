@@ -2,12 +2,12 @@
 
 use retake_client::NewJob;
 use retake_proto::JobState;
-use retake_tests::{Stack, report};
+use retake_tests::{Answer, Stack, report};
 
-use super::{Answer, fail_jobs, guarded, http, secret};
+use super::{fail_jobs, guarded, secret};
 
 async fn sign_in(stack: &Stack, name: &str) -> Answer {
-    http(&stack.server, "POST /sign-in", &[], format!("token={}&next=/jobs", secret(name))).await
+    stack.server.http("POST /sign-in", &[], format!("token={}&next=/jobs", secret(name))).await
 }
 
 fn cookie(signed_in: &Answer) -> String {
@@ -18,7 +18,7 @@ fn cookie(signed_in: &Answer) -> String {
 async fn a_session_has_its_tokens_scope_and_name_in_the_console_and_is_nothing_elsewhere() {
     let stack = guarded(&[("ops", "admin"), ("eye", "read"), ("app", "submit")]).await;
     let id = stack.submit(NewJob::handler("q").key("a")).await;
-    let stranger = http(&stack.server, "GET /jobs/q:a", &["Accept: text/html"], "").await;
+    let stranger = stack.server.http("GET /jobs/q:a", &["Accept: text/html"], "").await;
     assert_eq!((stranger.status, stranger.header("location")), (303, "/sign-in?next=%2Fjobs%2Fq%3Aa"));
     assert_eq!((sign_in(&stack, "nobody").await.status, sign_in(&stack, "app").await.status), (403, 403));
 
@@ -27,7 +27,7 @@ async fn a_session_has_its_tokens_scope_and_name_in_the_console_and_is_nothing_e
     assert!(set.contains("; HttpOnly; SameSite=Lax") && !set.contains(&secret("ops")), "{set}");
     let (admin, reader) = (cookie(&signed_in), cookie(&sign_in(&stack, "eye").await));
     for (cookie, is_offered) in [(&admin, true), (&reader, false)] {
-        let page = http(&stack.server, "GET /jobs/q:a", &[cookie], "").await;
+        let page = stack.server.http("GET /jobs/q:a", &[cookie], "").await;
         assert_eq!((page.status, page.body.contains("/actions/cancel")), (200, is_offered));
     }
 
@@ -41,10 +41,10 @@ async fn a_session_has_its_tokens_scope_and_name_in_the_console_and_is_nothing_e
         ("POST /hooks/any", &[&admin, &own], 401),
         ("POST /sign-in", &[other], 403),
     ] {
-        assert_eq!(http(&stack.server, line, headers, "id=q:a").await.status, status, "{line} {headers:?}");
+        assert_eq!(stack.server.http(line, headers, "id=q:a").await.status, status, "{line} {headers:?}");
     }
     assert_eq!(stack.client.get(&id).await.unwrap().state(), JobState::Ready);
-    assert_eq!(http(&stack.server, "POST /actions/cancel", &[&admin, &own], "id=q:a&reason=why").await.status, 303);
+    assert_eq!(stack.server.http("POST /actions/cancel", &[&admin, &own], "id=q:a&reason=why").await.status, 303);
     assert_eq!(stack.log(&id).await, ["Cancelled by ops: why"]);
 }
 
@@ -64,7 +64,7 @@ async fn a_jobs_data_is_text_on_every_page() {
         "/bulk?action=retry&error_type=*",
         "/submit?input=*",
     ] {
-        let page = http(&stack.server, &format!("GET {}", path.replace('*', escaped)), &[], "").await;
+        let page = stack.server.http(&format!("GET {}", path.replace('*', escaped)), &[], "").await;
         assert!(
             page.body.contains("&#34;&#39;&#62;&#60;i&#62;/?#%") && !page.body.contains("<i>"),
             "{path}: {}",
@@ -73,20 +73,18 @@ async fn a_jobs_data_is_text_on_every_page() {
         assert!(page.header("content-security-policy").starts_with("default-src 'none'; script-src 'self';"));
         assert_eq!(page.status, if path.contains("none") { 404 } else { 200 }, "{path}");
     }
-    assert!(http(&stack.server, "GET /jobs", &[], "").await.body.contains(&format!("href=\"/jobs/q:{escaped}\"")));
+    assert!(stack.server.http("GET /jobs", &[], "").await.body.contains(&format!("href=\"/jobs/q:{escaped}\"")));
 }
 
 #[tokio::test]
 async fn a_form_that_is_sent_twice_acts_once() {
     let stack = Stack::start().await;
     fail_jobs(&stack, &[("Down", 2)]).await;
-    let count = http(&stack.server, "GET /bulk?action=retry", &[], "").await.body;
+    let count = stack.server.http("GET /bulk?action=retry", &[], "").await.body;
     let as_of = count.split("name=\"as_of\" value=\"").nth(1).unwrap().split('"').next().unwrap();
     for told in ["Retried 2 jobs.", "Retried 0 jobs."] {
-        assert!(
-            http(&stack.server, "POST /bulk", &[], format!("action=retry&as_of={as_of}")).await.body.contains(told)
-        );
-        let submitted = http(&stack.server, "POST /submit", &[], "body=q&spare_key=once").await;
+        assert!(stack.server.http("POST /bulk", &[], format!("action=retry&as_of={as_of}")).await.body.contains(told));
+        let submitted = stack.server.http("POST /submit", &[], "body=q&spare_key=once").await;
         assert_eq!((submitted.status, submitted.header("location")), (303, "/jobs/q:once"));
     }
     assert_eq!(stack.count("q", JobState::Ready).await, 3);

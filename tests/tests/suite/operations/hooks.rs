@@ -4,7 +4,7 @@ use retake_proto::{JobFilter, limits};
 use retake_tests::{Process, Stack};
 use serde_json::json;
 
-use super::{guarded, http, secret};
+use super::{guarded, secret};
 
 const JSON: &str = "Content-Type: application/json; charset=utf-8";
 const FORM: &str = "Content-Type: application/x-www-form-urlencoded";
@@ -30,7 +30,7 @@ async fn a_hook_starts_its_playbook_with_the_body_as_input() {
         (FORM, "name=Ada+L%C3%B6&tag=a&tag=b\n", r#"{"name":"Ada Lö","tag":["a","b"]}"#),
         (FORM, r#"{"sent": "by curl -d"}"#, r#"{"sent": "by curl -d"}"#),
     ] {
-        let answer = http(&stack.server, "POST /hooks/echo", &[kind], body).await;
+        let answer = stack.server.http("POST /hooks/echo", &[kind], body).await;
         assert_eq!(answer.status, 202, "{}", answer.body);
         assert_eq!(stack.client.get(answer.json()["id"].as_str().unwrap()).await.unwrap().spec.unwrap().input, input);
     }
@@ -40,12 +40,12 @@ async fn a_hook_starts_its_playbook_with_the_body_as_input() {
 async fn with_wait_a_hook_answers_with_the_result() {
     let stack = with_hooks(Stack::start().await).await;
     let _worker = Process::spawn(&mut stack.server.command(&["worker"]));
-    let answer = http(&stack.server, "POST /hooks/echo?wait=true", &[JSON], r#"{"a": 1}"#).await;
+    let answer = stack.server.http("POST /hooks/echo?wait=true", &[JSON], r#"{"a": 1}"#).await;
     assert_eq!(
         (answer.status, &answer.json()["state"], &answer.json()["output"]),
         (200, &json!("succeeded"), &json!({"a": 1}))
     );
-    let answer = http(&stack.server, "POST /hooks/refuse?wait=true", &[], "").await;
+    let answer = stack.server.http("POST /hooks/refuse?wait=true", &[], "").await;
     let error = json!({"type": "NoStock", "message": "sold out", "business": true});
     assert_eq!((answer.status, &answer.json()["error"]), (422, &error));
 }
@@ -53,7 +53,7 @@ async fn with_wait_a_hook_answers_with_the_result() {
 #[tokio::test]
 async fn a_redelivery_gives_the_same_job_on_the_same_hook_alone() {
     let stack = with_hooks(Stack::start().await).await;
-    let deliver = async |line, body| http(&stack.server, line, &[JSON, "Idempotency-Key: evt_1"], body).await;
+    let deliver = async |line, body| stack.server.http(line, &[JSON, "Idempotency-Key: evt_1"], body).await;
     let (first, again) = (deliver("POST /hooks/echo", "1").await, deliver("POST /hooks/echo", "1").await);
     assert_eq!((again.status, again.json()), (202, first.json()));
     let other = deliver("POST /hooks/refuse", "1").await;
@@ -77,7 +77,7 @@ async fn a_bad_delivery_is_refused_with_its_cause_and_starts_nothing() {
         ("missing", JSON, b"1", 404, "no playbook is stored as missing"),
         ("echo", "Origin: http://other.test", b"1", 403, "another site"),
     ] {
-        let answer = http(&stack.server, &format!("POST /hooks/{path}"), &[header], body).await;
+        let answer = stack.server.http(&format!("POST /hooks/{path}"), &[header], body).await;
         assert!(answer.status == status && answer.body.contains(cause), "{cause}: {} {}", answer.status, answer.body);
     }
     assert_eq!(futures_util::StreamExt::count(stack.client.list(JobFilter::default())).await, 0);
@@ -97,11 +97,11 @@ async fn a_hooks_token_opens_that_hook_and_nothing_else() {
         ("eye", "POST /hooks/echo", 403),
         ("nobody", "POST /hooks/echo", 401),
     ] {
-        let answer = http(&stack.server, line, &[&format!("Authorization: Bearer {}", secret(name))], "").await;
+        let answer = stack.server.http(line, &[&format!("Authorization: Bearer {}", secret(name))], "").await;
         assert_eq!(answer.status, status, "{name}: {line}");
     }
     for (name, status) in [("shop", 202), ("ops", 401)] {
-        let answer = http(&stack.server, &format!("POST /hooks/echo?token={}", secret(name)), &[], "").await;
+        let answer = stack.server.http(&format!("POST /hooks/echo?token={}", secret(name)), &[], "").await;
         assert_eq!(answer.status, status, "{name}");
     }
 }

@@ -6,7 +6,7 @@ use retake_client::NewJob;
 use retake_proto::{GetJobRequest, Hold, JobAction, JobFilter, JobState, QueueSettings, time};
 use retake_tests::{HOUR, Stack, report};
 
-use super::{change, fail_jobs, request, until_count};
+use super::{change, fail_jobs, request};
 
 #[tokio::test]
 async fn queues_and_workers_are_listed_whichever_replica_they_came_to() {
@@ -57,7 +57,7 @@ async fn throughput_counts_each_end_once_though_the_job_is_retried_deleted_or_ex
     change(&stack, request(JobAction::Cancel, JobFilter::default())).await;
     let settings = QueueSettings { retention: Some(time::to_proto(Duration::ZERO)), ..QueueSettings::default() };
     stack.client.update_queue("q", settings).await.unwrap();
-    until_count(&stack, JobState::Cancelled, 0).await;
+    stack.until_count("q", JobState::Cancelled, 0).await;
     assert_eq!(totals("").await, (1, 4, 4));
 }
 

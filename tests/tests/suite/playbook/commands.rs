@@ -3,7 +3,7 @@
 use std::fs;
 
 use retake_client::Code;
-use retake_tests::{Process, retake};
+use retake_tests::{Process, outcome, retake};
 use serde_json::json;
 
 use super::{
@@ -13,10 +13,9 @@ use super::{
 
 /// Its stdout, or its exit code and stderr.
 async fn finish(command: &mut tokio::process::Command) -> Result<String, (i32, String)> {
-    let mut process = Process::spawn(command);
-    match process.exit().await.code().unwrap() {
-        0 => Ok(process.stdout()),
-        code => Err((code, process.stderr())),
+    match outcome(command).await {
+        (0, stdout, _) => Ok(stdout),
+        (code, _, stderr) => Err((code, stderr)),
     }
 }
 
@@ -68,10 +67,8 @@ async fn a_playbook_is_stored_in_versions_run_by_name_and_deleted() {
 async fn dev_lets_playbooks_reach_loopback() {
     let (site, folder) = (Site::start(|_| ok(json!(7))).await, tempfile::tempdir().unwrap());
     let dev = Process::spawn(retake(&["dev", "--listen", "127.0.0.1:0", "--data-dir"]).arg(folder.path()));
-    let announcement = dev.stdout_line("Retake is listening").await;
     let text = format!("steps: [{{ http: {{ url: {} }}, output: page }}, return: '${{{{ page.body }}}}']", site.url);
-    let mut run =
-        retake(&["run", &file(&folder, "get.yaml", &text), "--server", announcement.rsplit(' ').next().unwrap()]);
+    let mut run = retake(&["run", &file(&folder, "get.yaml", &text), "--server", &dev.announced_url().await]);
     assert_eq!(finish(&mut run).await.unwrap(), "7\n");
 }
 
@@ -79,9 +76,8 @@ async fn dev_lets_playbooks_reach_loopback() {
 async fn run_tells_the_attempts_of_a_retry_step_once_each() {
     let lab = Lab::start().await;
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/third-time-lucky.yaml");
-    let done = lab.stack.server.command(&["run", example]).output().await.unwrap();
-    let story = String::from_utf8(done.stderr).unwrap();
+    let (_, stdout, story) = outcome(&mut lab.stack.server.command(&["run", example])).await;
     let failures: Vec<_> = story.lines().filter(|line| line.contains("failed")).collect();
     assert_eq!(failures, ["Attempt 1 of 3 failed: The bank said no", "Attempt 2 of 3 failed: The bank said no"]);
-    assert_eq!(done.stdout, b"\"charged\"\n");
+    assert_eq!(stdout, "\"charged\"\n");
 }

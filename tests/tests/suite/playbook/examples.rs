@@ -26,7 +26,7 @@ impl Lab {
 
     /// The child job of a `retry`, once an attempt has failed and the next is scheduled.
     async fn waiting_retry(&self, id: &str) -> Job {
-        let child = eventually("a child job", async || self.children(id).await.pop()).await;
+        let child = eventually("a child job", async || self.stack.children(id).await.pop()).await;
         self.stack.until_state(&child.id, JobState::Scheduled).await
     }
 }

@@ -70,7 +70,7 @@ async fn a_status_fails_as_an_http_error_with_the_start_of_the_body() {
 async fn retry_after_holds_the_next_attempt_for_an_hour_at_most() {
     let (lab, site) = (Lab::start().await, Site::start(|_| reply(503, [("retry-after", "86400")], "")).await);
     let id = lab.submit(&format!("[retry: {{ attempts: 2, body: {} }}]", fetch(ANY_URL)), json!(site.url)).await;
-    let child = eventually("a child job", async || lab.children(&id).await.pop()).await;
+    let child = eventually("a child job", async || lab.stack.children(&id).await.pop()).await;
     assert_eq!(pending_wait(&lab.stack.until(&child.id, |job| job.due_time.is_some()).await), Duration::from_hours(1));
 }
 

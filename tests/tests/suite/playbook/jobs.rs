@@ -67,7 +67,7 @@ async fn a_retry_that_is_used_up_gives_the_job_its_summary_and_the_last_error() 
     for rule in ["stop_on: [Busy]", "when: error.type != 'Busy'"] {
         let job =
             lab.run(&format!("[retry: {{ attempts: 3, {rule}, body: [throw: {{ type: Busy }}] }}]"), json!(null)).await;
-        assert_eq!((kind(&job).0, lab.children(&job.id).await[0].attempt_count), ("Busy", 1));
+        assert_eq!((kind(&job).0, lab.stack.children(&job.id).await[0].attempt_count), ("Busy", 1));
     }
 }
 
@@ -81,7 +81,7 @@ async fn a_business_error_from_a_call_or_an_invoke_ends_a_retry_at_once_and_unch
         let job = lab.run(&format!("[retry: {{ attempts: 3, body: [{step}] }}]"), json!(null)).await;
         assert_eq!((kind(&job), job.message.as_str()), (("BusinessRuleException", true), "no way"), "{step}");
         assert_eq!(
-            (error(&job).details.as_str(), lab.children(&job.id).await[0].attempt_count),
+            (error(&job).details.as_str(), lab.stack.children(&job.id).await[0].attempt_count),
             (r#"{"exit_code":65}"#, 1)
         );
     }
@@ -118,7 +118,7 @@ async fn termination_is_not_retried_and_runs_neither_catch_nor_finally() {
         site.until_visited(visits).await;
         lab.stack.client.cancel(&id, "").await.unwrap();
         assert_eq!(lab.end_of(&id).await.state(), JobState::Cancelled);
-        let child = lab.end_of(&lab.children(&id).await[0].id).await;
+        let child = lab.end_of(&lab.stack.children(&id).await[0].id).await;
         assert_eq!((child.state(), child.attempt_count), (JobState::Cancelled, 1));
     }
     output(&lab.run("[]", json!(null)).await);
@@ -175,7 +175,7 @@ async fn a_failed_parallel_item_cancels_the_rest_before_catch_runs() {
       - { name: caught, delay: 1h }";
     let id = lab.submit(steps, json!(null)).await;
     lab.stack.until(&id, |job| job.step == "caught").await;
-    let mut states: Vec<_> = lab.children(&id).await.iter().map(|child| child.state()).collect();
+    let mut states: Vec<_> = lab.stack.children(&id).await.iter().map(|child| child.state()).collect();
     states.sort();
     assert_eq!(states, [JobState::Failed, JobState::Cancelled, JobState::Cancelled]);
 }
@@ -188,7 +188,7 @@ async fn a_wide_parallel_loop_starts_every_item_though_their_specs_fill_several_
         "x".repeat(200_000)
     );
     let id = lab.submit(&steps, json!(null)).await;
-    eventually("every item to start", async || (lab.children(&id).await.len() == 30).then_some(())).await;
+    eventually("every item to start", async || (lab.stack.children(&id).await.len() == 30).then_some(())).await;
 }
 
 #[tokio::test]

@@ -8,10 +8,9 @@ mod jobs;
 mod programs;
 mod site;
 
-use futures_util::TryStreamExt;
 use retake_client::NewJob;
-use retake_proto::{Error, Job, JobFilter, JobState};
-use retake_tests::{Process, Stack, within};
+use retake_proto::{Error, Job, JobState};
+use retake_tests::{Process, Stack};
 use serde_json::Value;
 
 const SECRET: &str = "t0p s3cret/value";
@@ -44,15 +43,11 @@ impl Lab {
     }
 
     async fn end_of(&self, id: &str) -> Job {
-        within("a playbook to end", self.stack.client.wait(id)).await.unwrap()
+        self.stack.end_of(id).await
     }
 
     async fn run(&self, steps: &str, input: Value) -> Job {
         self.end_of(&self.submit(steps, input).await).await
-    }
-
-    async fn children(&self, id: &str) -> Vec<Job> {
-        self.stack.client.list(JobFilter { parent_id: id.into(), ..JobFilter::default() }).try_collect().await.unwrap()
     }
 }
 
