@@ -104,7 +104,9 @@ def every_pod_passes_the_restricted_profile(rig: Rig) -> None:
     kinds = {name.split("/")[0].split(".")[0] for name in restricted_objects() | restricted_objects(*FULL)}
     workloads = {"deployment", "statefulset", "pod", "horizontalpodautoscaler", "poddisruptionbudget"}
     assert kinds == workloads | {"secret", "service", "ingress", "networkpolicy", "servicemonitor"}
-    for example in re.findall("```yaml\n(.*?)```", (ROOT / "docs/kubernetes.md").read_text(), re.DOTALL):
+    examples = re.findall("```yaml\n(.*?)```", (ROOT / "docs/kubernetes.md").read_text(), re.DOTALL)
+    assert examples, "the manual has no values to check"
+    for example in examples:
         (rig.directory / "values.yaml").write_text(example)
         assert restricted_objects("--values", str(rig.directory / "values.yaml")) > restricted_objects()
 

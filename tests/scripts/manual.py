@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -12,11 +11,15 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/REA
 PATH = f"{Path(RETAKE).parent}:{os.environ['PATH']}"
 
 
-def blocks(wanted: str) -> Iterator[tuple[Path, str]]:
-    for page in PAGES:
-        for language, text in re.findall(r"^```(\w+)\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL):
-            if language == wanted:
-                yield page, text
+def blocks(wanted: str) -> list[tuple[Path, str]]:
+    found = [
+        (page, text)
+        for page in PAGES
+        for language, text in re.findall(r"^```(\w+)\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
+        if language == wanted
+    ]
+    assert found, f"the manual has no {wanted} block to check"
+    return found
 
 
 def sessions_print_what_they_show(rig: Rig) -> None:

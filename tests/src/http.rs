@@ -1,4 +1,4 @@
-//! Plain HTTP to an orchestrator, with exactly the headers that a test gives.
+//! Plain HTTP to an orchestrator.
 
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},

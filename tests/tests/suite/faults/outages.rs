@@ -104,12 +104,23 @@ async fn an_orchestrator_that_is_cut_off_from_redis_sends_its_workers_to_one_tha
 async fn an_orchestrator_waits_for_a_redis_that_is_loading_its_data() {
     let slowly = ["--key-load-delay", "20000", "--loading-process-events-interval-bytes", "1024", "--appendonly", "no"];
     let mut redis = Redis::start_with(&slowly).await;
-    redis.query::<()>(&["EVAL", "for n = 1, 100 do redis.call('SET', n, string.rep(n, 999)) end", "0"]).await;
+    redis.query::<()>(&["EVAL", "for n = 1, 5000 do redis.call('SET', n, string.rep('x', 1024)) end", "0"]).await;
     redis.query::<()>(&["CONFIG", "SET", "rdbcompression", "no"]).await;
     redis.query::<()>(&["SAVE"]).await;
     redis.process.kill().await;
     let url = redis.url();
-    let (server, ()) = tokio::join!(Orchestrator::start(&url, &[]), redis.revive());
+    // The load would take 100 s. It is hurried once the orchestrator has been turned away.
+    let hurry = async {
+        let connect = async || redis::Client::open(url.as_str()).ok()?.get_multiplexed_async_connection().await.ok();
+        let mut connection = eventually("Redis to listen", connect).await;
+        let was_refused = async || {
+            let errors: String = redis::cmd("INFO").arg("errorstats").query_async(&mut connection).await.ok()?;
+            errors.contains("LOADING").then_some(())
+        };
+        eventually("a refused command", was_refused).await;
+        redis::cmd("CONFIG").arg(&["SET", "key-load-delay", "0"]).exec_async(&mut connection).await.unwrap();
+    };
+    let (server, (), ()) = tokio::join!(Orchestrator::start(&url, &[]), redis.revive(), hurry);
     server.client().submit(once(Script::default())).await.unwrap();
 }
 

@@ -6,7 +6,7 @@ use opentelemetry_otlp::{SpanExporter, WithExportConfig};
 use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter as _, SpanProcessor};
 use retake_client::NewJob;
 use retake_proto::JobState;
-use retake_tests::{Process, Stack, report};
+use retake_tests::{Process, Signal, Stack, report};
 use retake_worker::{Context, Failure, Worker};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -164,12 +164,16 @@ async fn a_callers_sampling_decision_outranks_the_share_and_reaches_the_worker()
 async fn a_context_passes_through_an_orchestrator_that_exports_nothing() {
     let collector = Collector::start().await;
     for variables in [&[][..], &[collector.variable(), ("OTEL_SDK_DISABLED", "true")]] {
-        let stack = Stack::with_variables(variables).await;
+        let mut stack = Stack::with_variables(variables).await;
         let mut worker = stack.server.puppet("q", 2).await;
         stack.submit(under(&callers_context("01"), NewJob::handler("q"))).await;
         let parent = worker.answer(report::wait_for(vec![NewJob::handler("q").into_spec().unwrap()], false)).await;
         let child = worker.assignment().await;
         assert_eq!([parent.traceparent, child.traceparent], [callers_context("01"), callers_context("01")]);
+        // It would send the spans that wait before it exits.
+        stack.server.process.signal(Signal::TERM);
+        assert!(stack.server.process.exit().await.success());
+        assert_eq!(collector.until(|_| true).await.len(), 0);
     }
 }
 
