@@ -2,22 +2,17 @@
 
 import json
 import os
+import re
 import shutil
-import subprocess
-import tempfile
-import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Literal
 
 from playwright.sync_api import Page, expect, sync_playwright
 
+from rig import LIMIT, RETAKE, Rig, eventually, run
+
 ADMIN = "admin-0123456789abcdef"
 READER = "reader-0123456789abcdef"
-# It only turns a hang into a failure.
-LIMIT_SECONDS = 60
-BINARY = os.path.abspath(os.environ["RETAKE_BINARY"])
-ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(("RETAKE_", "OTEL_"))}
 
 # Each handler is a shell script. `mail` fails until the file `mail-is-back` exists.
 HANDLERS = {
@@ -38,29 +33,21 @@ steps:
     return: ${{ credit.score }}
 """
 
-expect.set_options(timeout=LIMIT_SECONDS * 1000)
-
-
-def eventually(what: str, holds: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + LIMIT_SECONDS
-    while not holds():
-        assert time.monotonic() < deadline, f"waited in vain for {what}"
-        time.sleep(0.05)
+expect.set_options(timeout=LIMIT * 1000)
 
 
 class Stack(ExitStack):
-    def start(self, *serve_flags: str) -> "Stack":
-        self.directory = self.enter_context(tempfile.TemporaryDirectory())
+    def start(self) -> "Stack":
+        self.rig = self.enter_context(Rig())
         self.complaints: list[str] = []
-        socket = f"{self.directory}/redis.sock"
-        self.spawn(shutil.which("redis-server") or "valkey-server", "--port", "0", "--unixsocket", socket, "--save", "")
-        eventually("Redis", lambda: os.path.exists(socket))
+        socket = self.rig.directory / "redis.sock"
+        redis = shutil.which("redis-server") or "valkey-server"
+        self.rig.start([redis, "--port", "0", "--unixsocket", str(socket), "--save", ""])
+        eventually("Redis", socket.exists)
         tokens = f"--tokens=ada:admin:{ADMIN},grace:read:{READER}"
-        self.server = self.spawn(
-            BINARY, "serve", f"--redis=unix://{socket}", "--listen=127.0.0.1:0", tokens, *serve_flags
-        )
-        assert self.server.stdout
-        self.url = self.server.stdout.readline().split()[-1]
+        server = self.rig.start([RETAKE, "serve", f"--redis=unix://{socket}", "--listen=127.0.0.1:0", tokens])
+        self.rig.wait_for_output(server, "Retake is listening")
+        [self.url] = re.findall(r"Retake is listening on (\S+)", self.rig.output(server))
         self.access = ["--server", self.url, "--token", ADMIN]
 
         chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
@@ -69,26 +56,12 @@ class Stack(ExitStack):
         self.callback(self.browser.close)
         return self
 
-    def spawn(self, *command: str) -> "subprocess.Popen[str]":
-        log = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115, since the stack closes it
-        process = subprocess.Popen(
-            command, cwd=self.directory, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=log, text=True
-        )
-        self.enter_context(process)
-        self.callback(process.kill)
-        return process
-
     def start_worker(self, *flags: str) -> None:
         handlers = [f"--exec={name}=sh -c '{script}'" for name, script in HANDLERS.items()]
-        self.spawn(BINARY, "worker", *self.access, *handlers, *flags)
+        self.rig.start([RETAKE, "worker", *self.access, *handlers, *flags])
 
     def retake(self, *arguments: str, stdin: str = "") -> str:
-        command = [BINARY, *arguments, *self.access]
-        done = subprocess.run(
-            command, env=ENVIRONMENT, input=stdin, capture_output=True, text=True, timeout=LIMIT_SECONDS
-        )
-        assert done.returncode == 0, done.stderr
-        return done.stdout
+        return run([RETAKE, *arguments, *self.access], stdin=stdin)
 
     def submit(self, *jobs: dict[str, Any]) -> None:
         self.retake("submit", "--file", "-", stdin="\n".join(map(json.dumps, jobs)))
@@ -104,7 +77,7 @@ class Stack(ExitStack):
         page = self.browser.new_page(
             base_url=self.url, viewport={"width": width, "height": height}, color_scheme=scheme
         )
-        page.set_default_timeout(LIMIT_SECONDS * 1000)
+        page.set_default_timeout(LIMIT * 1000)
         page.on("pageerror", lambda error: self.complaints.append(error.message))
         page.on("console", lambda line: self.complaints.extend([line.text] if "Security Policy" in line.text else []))
         return page

@@ -1,7 +1,6 @@
 """The console as an operator uses it. `.ci/checks/browser` runs this."""
 
 import unittest
-from pathlib import Path
 
 from playwright.sync_api import Locator, expect
 from stack import ADMIN, PLAYBOOK, READER, Stack, sign_in
@@ -77,7 +76,7 @@ class Console(unittest.TestCase):
         self.stack.submit(*[{"handler": "mail", "retry": {"attempts": 1}}] * 25, *[{"handler": "invalid"}] * 3)
         self.stack.until_count("mail", "failed", 25)
         self.stack.until_count("invalid", "failed", 3)
-        Path(self.stack.directory, "mail-is-back").touch()
+        (self.stack.rig.directory / "mail-is-back").touch()
         self.follow("Failures")
         self.page.get_by_role("row").filter(has_text="connection refused").get_by_text("Retry…").click()
         self.press("Retry 25 jobs")
