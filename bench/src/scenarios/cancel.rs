@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use retake_client::JobState;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     figures::{now_ms, percentiles},
@@ -25,7 +25,5 @@ pub async fn run(rig: &mut Rig<'_>) -> Result<Value> {
         samples.push(stop.at_ms - asked);
     }
     rig.verify(JobState::Cancelled, 1).await?;
-    let mut figures = percentiles(&mut samples);
-    figures["supported"] = json!(true);
-    Ok(figures)
+    Ok(percentiles(&mut samples))
 }
