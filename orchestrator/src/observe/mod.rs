@@ -9,6 +9,7 @@ mod tracer;
 use std::sync::Arc;
 
 pub use export::SpanExport;
+use futures_util::FutureExt;
 use metrics::{Metrics, QueueMeter};
 pub use scrape::route as metrics_route;
 use tracer::Tracer;
@@ -83,9 +84,9 @@ impl Observer {
         self.meter.iter().for_each(|meter| meter.committed(batch.entries.len(), claimed));
     }
 
-    pub async fn timed<T>(&self, commit: impl Future<Output = T>) -> T {
-        let _timer = self.meter.as_ref().map(QueueMeter::time_commit);
-        commit.await
+    pub fn timed<F: Future>(&self, commit: F) -> impl Future<Output = F::Output> + use<F> {
+        let timer = self.meter.as_ref().map(QueueMeter::time_commit);
+        commit.inspect(|_| drop(timer))
     }
 }
 

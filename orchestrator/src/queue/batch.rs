@@ -16,6 +16,7 @@ use crate::{
 /// How long the orchestrator that wrote a letter has to deliver it, before any other may.
 const DELIVERY_TIME: Micros = 2_000_000;
 
+#[derive(Default)]
 pub struct Batch {
     /// Stamps every state that the batch changes.
     revision: u64,

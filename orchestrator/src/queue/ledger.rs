@@ -7,7 +7,7 @@ use super::batch::{Batch, Draft};
 use crate::{
     clock::Micros,
     job::{Key, record::Group},
-    store::{Commit, Stamped},
+    store::{Commit, Line, Stamped},
     turns::{Limits, Spills},
 };
 
@@ -82,6 +82,24 @@ impl Ledger {
             group.trim(spills);
             stored.stamp = commit.write_group(name, stored, group, spills);
         }
+    }
+
+    /// A group as it will be once the commit has been made.
+    pub fn written(&self, name: &str) -> Option<Stamped<Group>> {
+        let Account { stored, group, .. } = self.accounts.get(name)?;
+        Some(if stored.stamp == 0 {
+            Stamped::default()
+        } else {
+            Stamped { stamp: stored.stamp, record: group.clone() }
+        })
+    }
+
+    /// Whether a line that was read before this commit would read otherwise after it.
+    pub fn outdates(&self, line: &Line) -> bool {
+        let last_turn =
+            line.groups.get(line.in_line).filter(|_| line.goes_on).map_or(u64::MAX, |(_, it)| it.record.turn);
+        line.groups.iter().any(|(name, _)| self.accounts.contains_key(name))
+            || self.accounts.values().any(|account| (1..=last_turn).contains(&account.group.turn))
     }
 
     /// Once the commit has been made.

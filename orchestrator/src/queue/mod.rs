@@ -4,22 +4,23 @@
 //! to fill a batch.
 
 mod batch;
-mod commit;
+mod conclude;
+mod flight;
+mod gather;
 mod head;
 mod holdings;
 mod ledger;
 mod request;
 mod round;
 mod seats;
+mod settings;
 mod sweep;
 mod tickets;
 
-use std::{
-    collections::VecDeque,
-    sync::{Arc, atomic::Ordering::Relaxed},
-};
+use std::{collections::VecDeque, sync::Arc};
 
 pub use batch::Batch;
+use flight::{Flight, MOST_FLIGHTS};
 use foldhash::HashSet;
 use head::Head;
 use holdings::Holdings;
@@ -36,9 +37,12 @@ use crate::{
     job::{Key, record::Gate},
     replica::Replica,
     rules::Event,
-    store::{Hint, Stamped},
+    store::{Hint, Line, Stamped},
     turns::Limits,
 };
+
+/// Fewer requests, or starts, gain more from waiting for company than from following a commit that is in flight.
+const LEAST_TO_FOLLOW: usize = 128;
 
 pub struct Runner {
     replica: Arc<Replica>,
@@ -49,6 +53,12 @@ pub struct Runner {
     /// The runner's own requests, and those to try again. They go first, and a sweep waits for them.
     chores: VecDeque<Request>,
     backlog: VecDeque<Request>,
+    /// Oldest first.
+    flights: VecDeque<Flight>,
+    /// The latest flight was no round, so a round goes next.
+    had_batch: bool,
+    /// As read right after the flight that landed last, if that was a round. Not kept through a wait for work.
+    line: Option<Line>,
     seats: Seats,
     holdings: Holdings,
     head: Head,
@@ -81,6 +91,9 @@ impl Runner {
             inbox,
             chores: VecDeque::new(),
             backlog: VecDeque::new(),
+            flights: VecDeque::new(),
+            had_batch: false,
+            line: None,
             seats: Seats::default(),
             holdings: Holdings::default(),
             head: Head::new(&replica.halt),
@@ -105,19 +118,34 @@ impl Runner {
         let clock = &replica.store.clock;
         replica.store.register(&self.name).await;
         loop {
+            if self.flights.len() == MOST_FLIGHTS {
+                self.land().await;
+            }
             for _ in 0..self.inbox.len() {
                 if let Ok(message) = self.inbox.try_recv() {
                     self.receive(message).await;
                 }
             }
             if self.chores.is_empty() && self.schedule.next() <= clock.now() && !replica.halt.is_cancelled() {
-                self.sweep().await;
+                // A sweep compares Redis with what this process knows.
+                self.land_all().await;
+                if self.chores.is_empty() {
+                    self.sweep().await;
+                }
             }
             let now = clock.now();
-            let committed = self.commit_next_batch(now).await;
-            if self.hold_round(now, false).await || committed {
+            if self.start_next(now).await {
                 continue;
             }
+            if let Some(flight) = self.flights.front_mut() {
+                tokio::select! {
+                    biased;
+                    () = flight.arrival() => self.land().await,
+                    Some(message) = self.inbox.recv() => self.receive(message).await,
+                }
+                continue;
+            }
+            self.line = None;
             // A round that is due already is waiting for a slot.
             let next_round = if self.next_round > now { self.next_round } else { NEVER };
             tokio::select! {
@@ -130,7 +158,29 @@ impl Runner {
         }
     }
 
+    /// Batches and rounds take turns. Returns whether there was anything to do.
+    async fn start_next(&mut self, now: Micros) -> bool {
+        let Some(ahead) = self.flights.back() else {
+            return (std::mem::take(&mut self.had_batch) && self.start_round(now).await)
+                || self.start_batch(now).await
+                || self.start_round(now).await;
+        };
+        if self.conflicts > 0 {
+            false
+        } else if ahead.batch().is_some() && self.next_round <= now {
+            self.line.take_if(|line| ahead.ledger.outdates(line));
+            self.line.is_some() && self.start_round(now).await
+        } else {
+            self.waiting() >= LEAST_TO_FOLLOW && self.start_batch(now).await
+        }
+    }
+
     async fn receive(&mut self, message: Message) {
+        // The others may be about jobs that a commit in flight has claimed.
+        if !matches!(message, Message::Requests(_) | Message::Slots(..) | Message::Delivered { .. }) {
+            self.land_all().await;
+            self.line = None;
+        }
         match message {
             Message::Requests(requests) => self.backlog.extend(requests),
             Message::Slots(stream, slots) => self.seats.credit(stream, slots),
@@ -151,14 +201,6 @@ impl Runner {
                 _ = done.send(());
             }
         }
-    }
-
-    fn adopt_settings(&mut self, settings: &Stamped<QueueSettings>) {
-        if settings.stamp != self.settings.stamp {
-            (self.settings, self.limits, self.next_round) = (settings.clone(), Limits::from(&settings.record), 0);
-            self.gate.starts.clear();
-        }
-        self.handle.is_restricted.store(self.limits.restrict(), Relaxed);
     }
 
     fn hear(&mut self, hint: Hint) {

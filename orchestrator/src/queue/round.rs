@@ -1,20 +1,17 @@
 //! Starts jobs where Redis cannot simply take the oldest: in a queue with limits, groups or priorities.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
 
 use super::{
-    Reply, Request, Runner,
-    batch::Batch,
+    LEAST_TO_FOLLOW, Runner,
+    flight::{Cargo, Pending},
     ledger::{Account, DEFAULT_GROUP, Ledger},
-    seats::Reservation,
+    seats::{JOBS_PER_COMMIT, Reservation},
 };
 use crate::{
     clock::Micros,
-    job::{Key, record::Gate},
-    rules::Event,
-    store::{Line, Range, Stamped, Verdict, keys::Table},
+    job::{Job, Key, record::Gate},
+    store::{self, Commit, Line, Range, Stamped, keys::Table},
     turns::{self, FOREVER, Limits, Turn},
 };
 
@@ -32,73 +29,96 @@ struct Round {
     idle_until: Option<Micros>,
 }
 
+/// A job whose turn it is.
+struct Pick {
+    /// Its group's place in the ledger.
+    group: usize,
+    key: Key,
+    index: Table,
+}
+
 impl Runner {
-    /// Returns whether a round was held. With `for_timers`, one is held even if no slot is free.
-    pub(super) async fn hold_round(&mut self, now: Micros, for_timers: bool) -> bool {
-        if self.next_round > now && !for_timers {
+    /// Returns whether a round was held.
+    pub(super) async fn start_round(&mut self, now: Micros) -> bool {
+        if self.next_round > now {
             return false;
         }
-        // Under the same settings others only add to the log of starts, so one that is out of date errs on the high side.
-        let allowance = self.limits.for_queue(&self.gate, 0, now);
-        let expected = allowance.starts.min(self.expected_starts.max(LEAST_EXPECTED));
-        let mut reservations = self.seats.reserve(expected.into(), &self.handle);
-        self.next_round = self.next_round.max(allowance.earliest());
-        if reservations.is_empty() && !for_timers {
+        let (reservations, slots) = self.reserve_for_round(now);
+        if reservations.is_empty() {
             return false;
         }
-        let slots = reservations.iter().map(|reservation| reservation.unused).sum::<u32>().min(allowance.starts);
-        while !self.try_round(&mut reservations, slots).await {}
+        self.launch_round(reservations, slots).await;
         true
     }
 
-    /// Returns false if another orchestrator got in between.
-    async fn try_round(&mut self, reservations: &mut [Reservation], slots: u32) -> bool {
-        let replica = self.replica.clone();
-        let line = replica.store.line(&self.name, slots, TIMERS_PER_ROUND, self.limits.concurrency).await;
-        if line.meta.settings.stamp != self.settings.stamp {
-            // The line was read to the old settings' measure.
-            self.adopt_settings(&line.meta.settings);
-            return false;
-        }
+    /// Even if no slot is free.
+    pub(super) async fn hold_round_for_timers(&mut self, now: Micros) {
+        let (reservations, slots) = self.reserve_for_round(now);
+        self.launch_round(reservations, slots).await;
+        self.land_all().await;
+    }
+
+    /// Also gives how many of the slots may be filled.
+    fn reserve_for_round(&mut self, now: Micros) -> (Vec<Reservation>, u32) {
+        // Under the same settings others only add to the log of starts, so one that is out of date errs on the high side.
+        let allowance = self.limits.for_queue(&self.gate, 0, now);
+        let expected = allowance.starts.min(self.expected_starts.max(LEAST_EXPECTED));
+        let reservations = self.seats.reserve(expected.into(), &self.handle);
+        self.next_round = self.next_round.max(allowance.earliest());
+        let slots = reservations.iter().map(|reservation| reservation.unused).sum::<u32>().min(allowance.starts);
+        (reservations, slots)
+    }
+
+    pub(super) async fn launch_round(&mut self, reservations: Vec<Reservation>, slots: u32) {
+        let mut line = self.line.take().map(|line| line.cut_to(slots as usize));
+        let line = loop {
+            match line {
+                Some(line) if line.meta.settings.stamp == self.settings.stamp => break line,
+                // It was read to the old settings' measure.
+                Some(line) => self.adopt_settings(&line.meta.settings),
+                None => {}
+            }
+            line = Some(self.read_line(slots).await);
+        };
         let (limits, read_time) = (self.limits, line.time);
         let Round { mut gate, mut ledger, turns, idle_until } = Round::plan(line, &limits, slots);
         self.gate.clone_from(&gate.record);
         if let Some(time) = idle_until.filter(|_| !self.holds_floor()) {
             self.next_round = time;
-            return true;
+            return;
         }
 
+        let mut commit = Commit::new(store::stamp());
         let picks = self.pick(&turns, &mut ledger, read_time).await;
-        for &(group, _) in &picks {
+        let picks = self.vet(picks, &mut commit, read_time).await;
+        let now = self.replica.store.clock.now().max(read_time);
+        for (pick, begins_attempt) in &picks {
             gate.record.turns += 1;
-            ledger.accounts[group].group.served = gate.record.turns;
+            ledger.accounts[pick.group].group.start(gate.record.turns, *begins_attempt, &limits, now);
         }
+        gate.record.record_starts(&limits, picks.iter().filter(|(_, begins)| *begins).count() as u32, now);
         gate.record.default_served = ledger.accounts[DEFAULT_GROUP].group.served;
-        let (mut batch, taken) = assignments(&picks, reservations);
-        let jobs = replica.store.jobs(&self.name, &batch.keys_to_read()).await;
-        let now = replica.store.clock.now().max(read_time);
-        batch.decide(jobs, now);
-        ledger.observe(&batch, &limits, now);
         ledger.settle(&limits, gate.record.turns, now);
-        let began = batch
-            .drafts
-            .values()
-            .filter(|it| it.after.as_ref().is_some_and(|job| job.begins_attempt(it.before.as_deref())));
-        gate.record.record_starts(&limits, began.count() as u32, now);
+        commit.choose(picks.iter().map(|(pick, _)| (pick.index, pick.key.as_str())), now);
+        gate.stamp = commit.write_gate(&gate);
 
-        let mut commit = batch.commit(now);
-        commit.write_gate(&gate);
-        ledger.write(&mut commit);
-        let Verdict::Done(committed) = self.send(commit).await else { return false };
-        reservations.iter_mut().zip(taken).for_each(|(reservation, taken)| reservation.unused -= taken);
-        (self.gate, self.expected_starts) = (gate.record, 2 * picks.len() as u32);
-        ledger.remember(&mut self.groups);
-        self.conclude(batch, committed, Vec::new());
-        true
+        (self.gate.turns, self.expected_starts) = (gate.record.turns, 2 * picks.len() as u32);
+        let is_long_line = picks.len().min(ledger.accounts.len()) >= LEAST_TO_FOLLOW;
+        self.launch(commit, Cargo::Round { gate, slots }, ledger, reservations).await;
+        if is_long_line {
+            // Then the next round can be planned while Redis stores the reports in between.
+            let read = Pending::start(self.read_line(self.expected_starts.min(JOBS_PER_COMMIT))).await;
+            self.flights.back_mut().expect("it has just left").next_line = Some(read);
+        }
     }
 
-    /// The jobs that `turns` come to, each with its group's place in the ledger.
-    async fn pick(&self, turns: &[Turn], ledger: &mut Ledger, now: Micros) -> Vec<(usize, Key)> {
+    fn read_line(&self, slots: u32) -> impl Future<Output = Line> + use<> {
+        let (replica, queue, concurrency) = (self.replica.clone(), self.name.clone(), self.limits.concurrency);
+        async move { replica.store.line(&queue, slots, TIMERS_PER_ROUND, concurrency).await }
+    }
+
+    /// Takes the jobs that `turns` come to out of their lanes.
+    async fn pick(&mut self, turns: &[Turn], ledger: &mut Ledger, now: Micros) -> Vec<Pick> {
         let store = &self.replica.store;
         let mut wanted = HashMap::<Turn, usize>::default();
         turns.iter().for_each(|&lane| *wanted.entry(lane).or_default() += 1);
@@ -121,21 +141,36 @@ impl Runner {
             group.refill(priority, entries, spills);
         }
 
-        let keys_of = |&(group, priority): &Turn| {
-            Some(((group, priority), ledger.accounts[group].group.lane(priority)?.due_keys(now)))
+        let mut plain = plain.into_iter().map(|(key, _)| key);
+        let take = |&(group, priority): &Turn| match (group, priority) {
+            PLAIN_LANE => Some(Pick { group, key: plain.next()?, index: Table::Queued }),
+            _ => Some(Pick { group, key: ledger.accounts[group].group.take_due(priority, now)?, index: Table::Ranked }),
         };
-        let (mut plain, mut due) =
-            (plain.into_iter().map(|(key, _)| key), wanted.keys().filter_map(keys_of).collect::<HashMap<_, _>>());
-        turns
-            .iter()
-            .filter_map(|lane| Some((lane.0, due.get_mut(lane).map_or_else(|| plain.next(), Iterator::next)?)))
-            .collect()
+        turns.iter().filter_map(take).collect()
+    }
+
+    /// Says of each pick that stands whether it begins an attempt, as far as any limit counts those. A group's
+    /// record vouches for the jobs in its lanes, so only the others, and those under a rate, have to be read.
+    async fn vet(&mut self, picks: Vec<Pick>, commit: &mut Commit, now: Micros) -> Vec<(Pick, bool)> {
+        let must_read = |pick: &Pick| pick.index == Table::Queued || self.limits.count_starts();
+        let keys: Vec<_> = picks.iter().filter(|pick| must_read(pick)).map(|pick| pick.key.clone()).collect();
+        let mut jobs = self.replica.store.jobs(&self.name, &keys).await.into_iter();
+        let vet = |pick: Pick| {
+            if !must_read(&pick) {
+                return Some((pick, true));
+            }
+            let job = jobs.next().flatten();
+            commit.expect(&pick.key, job.as_ref());
+            let stands = pick.index == Table::Ranked || job.as_ref().is_some_and(|job| job.is_plain_and_ready(now));
+            stands.then(|| (pick, job.as_ref().is_some_and(Job::would_begin_attempt)))
+        };
+        picks.into_iter().filter_map(vet).collect()
     }
 }
 
 impl Round {
     fn plan(line: Line, limits: &Limits, slots: u32) -> Self {
-        let Line { time, meta, running, plain: (plain_ready, plain_due), next_timer, groups, in_line } = line;
+        let Line { time, meta, running, plain: (plain_ready, plain_due), next_timer, groups, in_line, goes_on } = line;
         let listed: Vec<_> = groups.iter().skip(1).take(in_line).map(|(name, _)| name.clone()).collect();
         let mut ledger = Ledger::default();
         ledger.add(groups);
@@ -146,8 +181,8 @@ impl Round {
 
         let allowance = limits.for_queue(&meta.gate.record, running, time);
         let mut room = slots.min(allowance.starts);
-        if in_line >= room as usize {
-            // The line may go on, and what lies beyond must not be overtaken.
+        if goes_on {
+            // What lies beyond must not be overtaken.
             room = room.min(listed.iter().filter(|&name| ledger.accounts[name].group.turn != 0).count() as u32);
         }
         let default = ledger.accounts[DEFAULT_GROUP].group.with_plain_lane(plain_ready, plain_due);
@@ -159,23 +194,4 @@ impl Round {
         let idle_until = is_idle.then(|| next_timer.min(plain_start).max(allowance.earliest()));
         Self { gate: meta.gate, ledger, turns, idle_until }
     }
-}
-
-/// Deals the picks out to the workers in turns. Returns how many each reservation got.
-fn assignments(picks: &[(usize, Key)], reservations: &[Reservation]) -> (Batch, Vec<u32>) {
-    let mut taken = vec![0; reservations.len()];
-    let claims: Vec<_> = reservations.iter().map(|reservation| Arc::new(reservation.claim())).collect();
-    let most = reservations.iter().map(|reservation| reservation.unused).max().unwrap_or(0);
-    let takers =
-        (0..most).flat_map(|round| (0..reservations.len()).filter(move |&taker| reservations[taker].unused > round));
-    let assign = |((_, key), taker): (&(usize, Key), usize)| {
-        taken[taker] += 1;
-        let Reservation { worker, lease, .. } = &reservations[taker];
-        Request::new(
-            key.clone(),
-            Event::Claim(claims[taker].clone()),
-            Reply::Assign { worker: worker.clone(), lease: *lease },
-        )
-    };
-    (Batch::new(picks.iter().zip(takers).map(assign).collect(), |_| None), taken)
 }

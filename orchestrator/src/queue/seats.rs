@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Small enough that a worker runs one claim's jobs while Redis makes the next.
-const JOBS_PER_COMMIT: u32 = 512;
+pub const JOBS_PER_COMMIT: u32 = 512;
 const WORKERS_PER_COMMIT: usize = 16;
 /// More jobs may be ready than is known.
 const LEAST_WANTED: u32 = 16;

@@ -128,7 +128,7 @@ impl Runner {
         }
         // Without a worker no round is held, and emptied groups would stay.
         if survey.earliest(Table::GroupTimers) <= survey.time {
-            self.hold_round(survey.time, true).await;
+            self.hold_round_for_timers(survey.time).await;
             self.schedule.audit_by(survey.time + SECOND / 20);
         }
         if survey.earliest(Table::Outbox) <= survey.time {
@@ -166,7 +166,7 @@ impl Runner {
         }
     }
 
-    async fn jobs_of(&self, holder: u64) -> Vec<Job> {
+    async fn jobs_of(&mut self, holder: u64) -> Vec<Job> {
         let store = &self.replica.store;
         let held = store.range(&self.name, Range::new(Table::Running, holder, holder), i32::MAX as usize).await;
         let jobs = store.jobs(&self.name, &held.into_iter().map(|(key, _)| key).collect::<Vec<_>>()).await;

@@ -8,7 +8,7 @@ use crate::{
     clock::Micros,
     job::{
         Part, Payload,
-        record::{Attempt, Claim, Message, message::Birth},
+        record::{Attempt, Message, message::Birth},
     },
 };
 
@@ -16,8 +16,6 @@ use crate::{
 pub enum Event {
     /// This child was just stored.
     Born,
-    /// It is the job's turn, and this worker has a slot.
-    Claim(std::sync::Arc<Claim>),
     /// Redis has given the job to a worker, which has not been told yet.
     Claimed {
         lease: u64,

@@ -9,7 +9,7 @@ mod stops;
 mod tests;
 
 pub use event::{Effect, Event, NewChild, News, Operator, Refusal, Report, Suspension};
-use retake_proto::JobState::{self, Cancelled, Cancelling, Failed, Ready, Scheduled, Succeeded, Waiting};
+use retake_proto::JobState::{self, Cancelled, Cancelling, Failed, Scheduled, Succeeded, Waiting};
 
 use crate::{
     clock::Micros,
@@ -30,8 +30,6 @@ pub fn step(job: &Job, event: &Event, now: Micros) -> Result<(Job, Vec<Effect>),
     match (job.phase(now), event) {
         (_, Event::Born) => next.introduce(),
 
-        (Ready, Event::Claim(claim)) => next.claim(claim),
-        (_, Event::Claim(_)) => return Err(Refusal::Stale),
         (_, Event::Claimed { lease } | Event::Update { lease, .. } | Event::Report { lease, .. })
             if !job.is_held_by(*lease) =>
         {

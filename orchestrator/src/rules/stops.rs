@@ -9,7 +9,7 @@ use crate::{
     clock::{Micros, SECOND},
     job::{
         Job,
-        record::{Claim, Stopping, Why},
+        record::{Stopping, Why},
     },
 };
 
@@ -53,11 +53,6 @@ impl Transition {
             self.announce(false, self.job.state.message.clone());
         }
         self.stop(Why::Cancel);
-    }
-
-    pub(super) fn claim(&mut self, claim: &Claim) {
-        (self.job.state.claim, self.job.state.claim_time) = (Some(claim.clone()), self.now);
-        self.begin();
     }
 
     /// An assignment that would have to be stopped at once is not sent.

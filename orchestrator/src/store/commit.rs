@@ -2,9 +2,11 @@
 
 use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
 
+use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use prost::Message;
 use redis::Value;
+use rmp::encode::{ByteBuf, write_array_len, write_str};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -25,6 +27,8 @@ use crate::{
 const SOURCE: &str = include_str!("lua/commit.lua");
 static COMMIT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
 static COMMIT_NEEDING_ROOM: LazyLock<Script> = LazyLock::new(|| Script::needing_room(SOURCE));
+
+const REPLAY: &str = "replay";
 
 /// Lua's `unpack` fails at 8,000 values. Even, so that pairs stay together.
 const ARGUMENTS_PER_COMMAND: usize = 4_000;
@@ -47,6 +51,8 @@ pub(super) enum Verb {
 pub struct Commit {
     /// Stamps every state that this commit writes.
     pub(super) revision: u64,
+    /// Must rise with each commit that this process makes to the queue.
+    pub sequence: Micros,
     /// New work, which a full Redis refuses.
     pub(super) needs_room: bool,
     /// The queue's settings change.
@@ -59,6 +65,7 @@ pub struct Commit {
     /// Command, job key, segment and argument, in order.
     pub(super) log_commands: Vec<(&'static str, Key, u8, Option<Vec<u8>>)>,
     changed: Vec<u8>,
+    chosen: Option<(ByteBuf, Micros)>,
     claims: Vec<(u32, u64, Vec<u8>)>,
 }
 
@@ -108,6 +115,23 @@ impl Commit {
         self.claims.push((most, holder, suffix));
     }
 
+    /// The claims get these jobs, which leave the given index, at `time`. The commit's guards must vouch for them.
+    pub fn choose<'a>(&mut self, jobs: impl ExactSizeIterator<Item = (Table, &'a str)>, time: Micros) {
+        let mut keys = ByteBuf::new();
+        _ = write_array_len(&mut keys, jobs.len() as u32);
+        for (index, key) in jobs {
+            self.section(Verb::Zrem, index).push(key.as_bytes());
+            _ = write_str(&mut keys, key);
+        }
+        self.chosen = Some((keys, time));
+    }
+
+    /// In the order in which the script gets them.
+    fn tables(&self) -> IndexSet<Table, RandomState> {
+        let tables = FIXED_TABLES.into_iter().chain(self.sections.iter().map(|section| section.table));
+        tables.chain([Table::Meta]).chain(self.departures.table()).collect()
+    }
+
     pub(super) fn guard(&mut self, table: Table, field: &[u8], stamp: u64) {
         self.section(Verb::Guard, table).push(field).stamps.extend(stamp.to_le_bytes());
     }
@@ -151,65 +175,68 @@ impl Section {
 }
 
 impl Store {
-    /// `sequence` must rise with each commit that this process makes to `queue`.
-    pub async fn commit(&self, queue: &str, sequence: Micros, mut commit: Commit) -> Verdict {
-        commit.sections.sort_by_key(|section| section.verb);
-        let tables = FIXED_TABLES.into_iter().chain(commit.sections.iter().map(|section| section.table));
-        let tables: IndexSet<_> = tables.chain([Table::Meta]).chain(commit.departures.table()).collect();
-        let call = |script, mode| self.commit_call(script, (queue, &tables), sequence, &commit, mode);
+    /// Sends a commit until it is answered.
+    pub async fn commit(&self, queue: &str, commit: &Commit) -> Verdict {
         loop {
-            let (sent, mode) = (Instant::now(), if commit.insists { "insist" } else { "" });
-            let answer = if !commit.needs_room {
-                self.link.run(&call(&COMMIT, mode), Durability::Replicated).await
-            } else if let Some(answer) = self.link.run_unless_full(&call(&COMMIT_NEEDING_ROOM, mode)).await {
-                answer
-            } else {
+            let sent = Instant::now();
+            let call = self.commit_call(queue, commit, if commit.insists { "insist" } else { "" });
+            let answer = match self.link.run_unless_full(&call).await {
+                Some(answer) => answer,
                 // An earlier try, whose answer was lost, may be what filled Redis.
-                self.link.run(&call(&COMMIT, "replay"), Durability::Replicated).await
+                None => self.link.run(&self.commit_call(queue, commit, REPLAY), Durability::Replicated).await,
             };
-
-            let mut fields = answer.into_sequence().unwrap_or_default().into_iter();
-            let mut next = || fields.next().unwrap_or(Value::Nil);
-            self.clock.observe(sent, parse(next()));
-            match parse::<String>(next()).as_str() {
-                "wait" => sleep(Duration::from_millis(1)).await,
-                "conflict" => {
-                    let conflicts: Vec<Value> = next().into_sequence().unwrap_or_default();
-                    let is_job = |&(table, _): &(usize, String)| {
-                        matches!(tables[table - 1], Table::Specs | Table::States | Table::Tickets)
-                    };
-                    return Verdict::Conflict(
-                        conflicts.into_iter().map(parse).filter(is_job).map(|(_, key)| key.into()).collect(),
-                    );
-                }
-                "done" => {
-                    let (ready, due, key, groups_due): (u64, Micros, String, Micros) = parse(next());
-                    let outlook = Outlook { ready, next_due: or_never(due), next_key: key.into() };
-                    let claimed = read::jobs(queue, next()).into_iter().flatten().collect();
-                    return Verdict::Done(Committed { outlook, groups_due: or_never(groups_due), claimed });
-                }
-                _ => return Verdict::Full,
+            match self.verdict(queue, commit, sent, answer) {
+                Some(verdict) => return verdict,
+                None => sleep(Duration::from_millis(1)).await,
             }
         }
     }
 
-    fn commit_call(
-        &self,
-        script: &'static Script,
-        (queue, tables): (&str, &IndexSet<Table>),
-        sequence: Micros,
-        commit: &Commit,
-        mode: &str,
-    ) -> Call {
+    /// Sends a commit once, to run only if the one of sequence `earlier` has. Without a verdict it may have run or not.
+    pub async fn commit_behind(&self, queue: &str, commit: &Commit, earlier: Micros) -> Option<Verdict> {
+        let (sent, call) = (Instant::now(), self.commit_call(queue, commit, &format!("{earlier:016}")));
+        let answer = self.link.run_once(&call, Durability::Replicated).await.ok()?;
+        self.verdict(queue, commit, sent, answer)
+    }
+
+    /// `None` if it is not this commit's turn.
+    fn verdict(&self, queue: &str, commit: &Commit, sent: Instant, answer: Value) -> Option<Verdict> {
+        let mut fields = answer.into_sequence().unwrap_or_default().into_iter();
+        let mut next = || fields.next().unwrap_or(Value::Nil);
+        self.clock.observe(sent, parse(next()));
+        Some(match parse::<String>(next()).as_str() {
+            "wait" => return None,
+            "conflict" => {
+                let (conflicts, tables) = (next().into_sequence().unwrap_or_default(), commit.tables());
+                let is_job = |&(table, _): &(usize, String)| {
+                    matches!(tables[table - 1], Table::Specs | Table::States | Table::Tickets)
+                };
+                Verdict::Conflict(conflicts.into_iter().map(parse).filter(is_job).map(|(_, key)| key.into()).collect())
+            }
+            "done" => {
+                let (ready, due, key, groups_due): (u64, Micros, String, Micros) = parse(next());
+                let outlook = Outlook { ready, next_due: or_never(due), next_key: key.into() };
+                let claimed = read::jobs(queue, next()).into_iter().flatten().collect();
+                Verdict::Done(Committed { outlook, groups_due: or_never(groups_due), claimed })
+            }
+            _ => Verdict::Full,
+        })
+    }
+
+    fn commit_call(&self, queue: &str, commit: &Commit, mode: &str) -> Call {
+        let script = if commit.needs_room && mode != REPLAY { &COMMIT_NEEDING_ROOM } else { &COMMIT };
+        let tables = commit.tables();
         let logs = commit.log_commands.iter().map(|(_, key, segment, _)| self.keys.log(queue, key, *segment));
         let keys: Vec<_> = tables.iter().map(|&table| self.keys.table(queue, table)).chain(logs).collect();
         let number = |table| tables.get_index_of(&table).map(|index| index + 1);
 
         let mut call = script.call(&keys);
-        call.arg(self.origin).arg(format!("{sequence:016}")).arg(mode);
+        call.arg(self.origin).arg(format!("{:016}", commit.sequence)).arg(mode);
         call.arg(self.keys.hints()).arg(hints::header(self.origin, commit.reconfigures, queue)).arg(&commit.changed);
         call.arg(&commit.revision.to_le_bytes());
-        for section in &commit.sections {
+        let mut sections: Vec<_> = commit.sections.iter().collect();
+        sections.sort_by_key(|section| section.verb);
+        for section in sections {
             let name = match section.verb {
                 Verb::Guard => "GUARD",
                 Verb::Hdel => "HDEL",
@@ -239,6 +266,9 @@ impl Store {
         if commit.reconfigures {
             let timers = self.keys.table(queue, Table::GroupTimers);
             call.arg("ZUNIONSTORE").arg(number(Table::GroupTimers)).arg(4).arg(1).arg(timers).arg("WEIGHTS").arg(0);
+        }
+        if let Some((keys, time)) = &commit.chosen {
+            call.arg("CHOSEN").arg(keys.as_slice()).arg(&time.to_le_bytes());
         }
         for (most, holder, suffix) in &commit.claims {
             call.arg("CLAIM").arg(most).arg(holder).arg(suffix);

@@ -50,12 +50,25 @@ pub struct Line {
     /// The default group, then `in_line` groups in their order, then those whose timer has run out.
     pub groups: Vec<(Key, Stamped<Group>)>,
     pub in_line: usize,
+    /// There are more in line.
+    pub goes_on: bool,
 }
 
 impl<T: prost::Message + Default> Stamped<T> {
-    fn decode(value: Option<Vec<u8>>) -> Self {
-        let (stamp, record) = value.and_then(|value| unstamp(&value)).unwrap_or_default();
+    fn decode(value: Option<impl AsRef<[u8]>>) -> Self {
+        let (stamp, record) = value.and_then(|value| unstamp(value.as_ref())).unwrap_or_default();
         Self { stamp, record }
+    }
+}
+
+impl Line {
+    /// As if no more than `room` groups in line had been asked for.
+    pub fn cut_to(mut self, room: usize) -> Self {
+        if self.in_line > room {
+            self.groups.drain(1 + room..=self.in_line);
+            (self.in_line, self.goes_on) = (room, true);
+        }
+        self
     }
 }
 
@@ -95,10 +108,12 @@ impl Store {
         let tables = [Table::Meta, Table::Groups, Table::Turns, Table::GroupTimers, Table::Queued, Table::Running];
         let mut call = TURNS.call(&tables.map(|table| self.keys.table(queue, table)));
         call.arg(room).arg(timers).arg(concurrency.unwrap_or(0));
-        let (time, meta, running, plain, next_timer, in_line, names, records) =
+        let (time, meta, running, plain, next_timer, (in_line, goes_on), packed): (_, _, _, _, _, _, Vec<u8>) =
             parse(self.link.run(&call, Durability::Local).await);
-        let groups = read::keys(names).into_iter().zip(read::strings(records).map(Stamped::decode)).collect();
-        Line { time, meta: Meta::decode(meta), running, plain, next_timer, groups, in_line }
+        let [names, records] = read::unpack(&packed);
+        let names = names.into_iter().map(|name| Key::from_utf8(name.unwrap_or_default()).unwrap_or_default());
+        let groups = names.zip(records.into_iter().map(Stamped::decode)).collect();
+        Line { time, meta: Meta::decode(meta), running, plain, next_timer, groups, in_line, goes_on }
     }
 
     /// The first spilled entries of each lane, given by group, priority and count.
@@ -127,8 +142,10 @@ impl Commit {
     }
 
     /// Only one round of turns can follow from one reading of the gate, whichever orchestrator makes it.
-    pub fn write_gate(&mut self, gate: &Stamped<Gate>) {
+    /// Returns the stamp that it will have.
+    pub fn write_gate(&mut self, gate: &Stamped<Gate>) -> u64 {
         self.replace(meta::GATE, gate.stamp, &gate.record);
+        self.revision
     }
 
     fn replace(&mut self, field: &str, stamp: u64, record: &impl prost::Message) {
@@ -180,6 +197,10 @@ impl Commit {
         {
             self.count(hold.as_str_name(), change);
         }
-        if is_rewritten { revision } else { before.stamp }
+        match after.is_blank() {
+            true => 0,
+            false if is_rewritten => revision,
+            false => before.stamp,
+        }
     }
 }

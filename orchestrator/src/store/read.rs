@@ -116,15 +116,10 @@ impl Store {
     }
 }
 
-pub(super) fn keys(answer: Value) -> Vec<Key> {
-    strings(answer).map(|key| Key::from_utf8(key.unwrap_or_default()).unwrap_or_default()).collect()
-}
-
 /// Jobs come packed in one string, which costs both ends far less than a reply with three for each.
 pub(super) fn jobs(queue: &str, answer: Value) -> Vec<Option<Job>> {
     let Value::BulkString(packed) = answer else { return Vec::new() };
-    let mut rest = &packed[..];
-    let [keys, specs, states] = [(); 3].map(|()| unpack_strings(&mut rest).unwrap_or_default());
+    let [keys, specs, states] = unpack(&packed);
     let restore = |key: Option<&[u8]>, spec: Option<&[u8]>, state: Option<&[u8]>| {
         let key = Key::from_utf8(key?).ok()?;
         let (Some((nonce, spec)), Some((revision, state))) =
@@ -136,6 +131,10 @@ pub(super) fn jobs(queue: &str, answer: Value) -> Vec<Option<Job>> {
         Some(Job::restore(JobId::new(queue, key), nonce, spec, revision, state))
     };
     keys.into_iter().zip(specs.into_iter().zip(states)).map(|(key, (spec, state))| restore(key, spec, state)).collect()
+}
+
+pub(super) fn unpack<const ARRAYS: usize>(mut packed: &[u8]) -> [Vec<Option<&[u8]>>; ARRAYS] {
+    [(); ARRAYS].map(|()| unpack_strings(&mut packed).unwrap_or_default())
 }
 
 /// One MessagePack array, in which whatever is no string is a `false` of one byte.

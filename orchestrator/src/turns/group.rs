@@ -6,7 +6,7 @@ use super::{Entry, Limits, Spills, lane, limits::Rate};
 use crate::{
     clock::Micros,
     job::{
-        Job,
+        Job, Key,
         record::{Group, Lane},
     },
 };
@@ -46,7 +46,7 @@ impl Limits {
 }
 
 impl Group {
-    /// Takes in one change of one of its jobs.
+    /// Takes in what the rules have made of one of its jobs.
     pub fn observe(
         &mut self,
         before: Option<&Job>,
@@ -65,15 +65,9 @@ impl Group {
                 self.open_lane(job.priority()).join(lane::entry(job), room, spills);
             }
         }
-        self.running = (self.running + u32::from(is_running(after))).saturating_sub(is_running(before).into());
+        self.running = self.running.saturating_sub((is_running(before) && !is_running(after)).into());
 
-        if after.is_some_and(|after| after.begins_attempt(before)) {
-            Rate::record(limits.group_rate, &mut self.starts, 1, now);
-        }
         let Some(breaker) = limits.breaker else { return };
-        if limits.is_tripped(self) && is_running(after) && !is_running(before) {
-            self.probe_time = now + breaker.probe_interval;
-        }
         self.has_plain_jobs |= after.is_some_and(|job| is_queued(job) && !job.is_ranked());
         match outcome(before, after) {
             Some(Outcome::Success | Outcome::Business) => self.failures = 0,
@@ -81,6 +75,22 @@ impl Group {
                 (self.failures, self.probe_time) = (self.failures + 1, now + breaker.probe_interval);
             }
             _ => {}
+        }
+    }
+
+    /// Takes the first job out of a lane, for its `start`.
+    pub fn take_due(&mut self, priority: i32, now: Micros) -> Option<Key> {
+        let key = self.lanes.iter_mut().find(|lane| lane.priority == priority)?.take_due(now);
+        self.lanes.retain(|lane| lane.jobs > 0);
+        key
+    }
+
+    /// One of its jobs goes to a worker, in the queue's `turn`th turn.
+    pub fn start(&mut self, turn: u64, begins_attempt: bool, limits: &Limits, now: Micros) {
+        (self.running, self.served) = (self.running + 1, turn);
+        Rate::record(limits.group_rate, &mut self.starts, begins_attempt.into(), now);
+        if let Some(breaker) = limits.breaker.filter(|_| limits.is_tripped(self)) {
+            self.probe_time = now + breaker.probe_interval;
         }
     }
 
@@ -162,8 +172,12 @@ impl Group {
 }
 
 impl Job {
-    /// Whether the job has just been given to a worker for a new attempt.
-    pub fn begins_attempt(&self, before: Option<&Job>) -> bool {
-        is_running(Some(self)) && !is_running(before) && self.state.open.is_none()
+    /// As opposed to waking from a sleep, or resuming.
+    pub fn would_begin_attempt(&self) -> bool {
+        self.state.open.is_none()
+    }
+
+    pub fn is_plain_and_ready(&self, now: Micros) -> bool {
+        !self.is_ranked() && self.phase(now) == JobState::Ready
     }
 }

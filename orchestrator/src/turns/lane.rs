@@ -25,9 +25,14 @@ fn due(entry: &[u8]) -> Micros {
 }
 
 impl Lane {
-    /// The keys of the first jobs that are due, as far as the front has them.
-    pub fn due_keys(&self, now: Micros) -> impl Iterator<Item = Key> {
-        self.entries().take_while(move |entry| due(entry) <= now).flat_map(|entry| Key::from_utf8(&entry[DUE..]))
+    /// Takes out the first job, if it is due and the front has it.
+    pub(super) fn take_due(&mut self, now: Micros) -> Option<Key> {
+        let entry = self.entries().next().filter(|entry| due(entry) <= now)?;
+        let key = Key::from_utf8(&entry[DUE..]).ok()?;
+        self.front.drain(..=entry.len());
+        self.jobs = self.jobs.saturating_sub(1);
+        self.note_head();
+        Some(key)
     }
 
     /// How many spilled entries to read so that the front has `wanted`, and `room` more.

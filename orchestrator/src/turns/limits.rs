@@ -69,6 +69,10 @@ impl Limits {
         *self != Self::default()
     }
 
+    pub fn count_starts(&self) -> bool {
+        self.rate.is_some() || self.group_rate.is_some()
+    }
+
     pub fn for_queue(&self, gate: &Gate, running: u32, now: Micros) -> Allowance {
         Allowance::least([
             self.paused.then_some(Allowance { starts: 0, hold: Hold::Paused, until: FOREVER }),

@@ -1,6 +1,6 @@
 //! The rules of turns, on a queue that lives in memory and a clock that is only a number.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use proptest::{collection::vec, option, prelude::*, test_runner::RngSeed};
 use retake_proto::{Error, JobSpec, RetryPolicy};
@@ -14,7 +14,7 @@ use crate::{
     clock::Micros,
     job::{
         Job, JobId, Payload,
-        record::{Gate, Group, Spec},
+        record::{Claim, Gate, Group, Spec},
     },
     rules::{Event, Report, step},
 };
@@ -99,16 +99,16 @@ impl Queue {
                 record.refill(priority, spilled.take(missing).map(|(.., entry)| entry.clone()).collect(), &mut spills);
                 self.spill(group, spills);
             }
-            let pick = self.groups[group].lane(priority).and_then(|lane| lane.due_keys(now).next());
+            let pick = self.groups[group].take_due(priority, now);
             if let Some(index) = pick.map(|key| key.parse::<usize>().unwrap()) {
                 let is_rival = |job: &&Job| group_of(job) == group && job.priority() == priority;
                 let first =
                     self.jobs.iter().filter(is_rival).filter_map(|job| Some((lane_of(job)?.1, &job.id.key))).min();
                 assert_eq!(first.unwrap().1, self.jobs[index].id.key, "a lane is in order of due time");
                 self.gate.turns += 1;
-                self.groups[group].served = self.gate.turns;
+                self.groups[group].start(self.gate.turns, true, &limits, now);
                 self.gate.record_starts(&limits, 1, now);
-                self.apply(index, &Event::Claim(Arc::default()));
+                (self.jobs[index].state.claim, self.jobs[index].state.claim_time) = (Some(Claim::default()), now);
                 self.starts.push((now, group));
                 started.push(index);
             }

@@ -47,8 +47,6 @@ fn every_event_in_every_state_has_its_result() {
     #[rustfmt::skip]
     let table = [
         // In the state:                                 scheduled  ready     running    waiting   cancelling succeeded failed cancelled
-        (Event::Claim(Default::default()), now,         "stale      running   stale      stale     stale      stale     stale  stale"),
-        (Event::Claim(Default::default()), late,        "failed     failed    stale      stale     stale      stale     stale  stale"),
         (Event::Claimed { lease: LEASE }, now,          "stale      stale     -          stale     cancelled  stale     stale  stale"),
         (Event::Claimed { lease: LEASE }, late,         "stale      stale     failed     stale     cancelled  stale     stale  stale"),
         (Event::Update { lease: LEASE, news }, now,     "stale      stale     running    stale     cancelling stale     stale  stale"),

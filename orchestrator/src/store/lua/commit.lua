@@ -1,11 +1,12 @@
--- Applies one batch of writes to one queue, all or nothing, then claims due jobs for workers.
+-- Applies one batch of writes to one queue, all or nothing, then claims jobs for workers.
 --
 -- KEYS  1 callers, 2 queued, 3 running, 4 specs, 5 states, 6 turns, 7 group timers, then those that the sections name.
 -- ARGV  1 caller, 2 its sequence (16 digits), 3 mode: 'replay' only answers a commit that has already
---       run, and 'insist' takes the floor on a conflict; 4 hint channel, 5 hint header,
---       6 keys that the writes change, 7 revision, then sections:
+--       run, 'insist' takes the floor on a conflict, and a sequence names the commit that must have run last;
+--       4 hint channel, 5 hint header, 6 keys that the writes change, 7 revision, then sections:
 --         'GUARD', key, n, n stamps in one string, n fields    each field must start with its stamp
 --         command, key, n, n arguments
+--         'CHOSEN', packed keys, time                          to claim, in place of the oldest due jobs and now
 --         'CLAIM', most jobs, worker, what to append to each state before the time
 -- Returns {now, 'conflict', {{key, field}...}}, {now, 'wait'}, {now, 'skipped'} or
 --         {now, 'done', {ready jobs, next due time, its key, when groups need a look},
@@ -14,7 +15,7 @@ local ABSENT, SEPARATOR, FLOOR_TIME = '\0\0\0\0\0\0\0\0', '\255', 50000
 local call, sub, unpack, ARGV, KEYS = redis.call, string.sub, unpack, ARGV, KEYS
 local time = call('TIME')
 local now = time[1] * 1000000 + time[2]
-local caller, sequence, revision = ARGV[1], ARGV[2], ARGV[7]
+local caller, sequence, mode, revision = ARGV[1], ARGV[2], ARGV[3], ARGV[7]
 
 local function groups_due()
   if call('EXISTS', KEYS[6], KEYS[7]) == 0 then
@@ -24,7 +25,7 @@ local function groups_due()
 end
 
 local function outlook(groups)
-  local head = call('ZRANGE', KEYS[2], 0, 0, 'WITHSCORES')
+  local head = call('ZRANGE', KEYS[2], '0', '0', 'WITHSCORES')
   local due = tonumber(head[2] or 0)
   return { due > 0 and due <= now and call('ZCOUNT', KEYS[2], '-inf', now) or 0, due, head[1] or '', groups }
 end
@@ -33,16 +34,19 @@ local function fetch(key, fields)
   return #fields > 0 and call('HMGET', key, unpack(fields)) or {}
 end
 
-local memo, floor = unpack(call('HMGET', KEYS[1], caller, 'floor'))
-local latest = memo and tonumber(sub(memo, 1, 16)) or 0
-if latest == tonumber(sequence) then
-  -- The write gives WAIT something to wait for on this connection.
-  call('HSET', KEYS[1], caller, memo)
-  local keys = cmsgpack.unpack(sub(memo, 17))
-  return { now, 'done', outlook(groups_due()), cmsgpack.pack(keys, fetch(KEYS[4], keys), fetch(KEYS[5], keys)) }
-elseif latest > tonumber(sequence) or ARGV[3] == 'replay' then
+local memos = call('HMGET', KEYS[1], caller, caller .. '-', 'floor')
+local latest, floor, follows = sub(memos[1] or '', 1, 16), memos[3], #mode == 16
+for i = 1, 2 do
+  if memos[i] and sub(memos[i], 1, 16) == sequence then
+    -- The write gives WAIT something to wait for on this connection.
+    call('HSET', KEYS[1], caller, memos[1])
+    local keys = cmsgpack.unpack(sub(memos[i], 17))
+    return { now, 'done', outlook(groups_due()), cmsgpack.pack(keys, fetch(KEYS[4], keys), fetch(KEYS[5], keys)) }
+  end
+end
+if (tonumber(latest) or 0) > tonumber(sequence) or mode == 'replay' then
   return { now, 'skipped' }
-elseif floor and sub(floor, 17) ~= caller and tonumber(sub(floor, 1, 16)) > now then
+elseif (follows and mode ~= latest) or (floor and sub(floor, 17) ~= caller and tonumber(sub(floor, 1, 16)) > now) then
   return { now, 'wait' }
 end
 
@@ -59,7 +63,7 @@ while ARGV[at] == 'GUARD' do
   at = at + 4 + count
 end
 if #conflicts > 0 then
-  if ARGV[3] == 'insist' then
+  if mode == 'insist' then
     call('HSET', KEYS[1], 'floor', string.format('%016.0f', now + FLOOR_TIME) .. caller)
   end
   return { now, 'conflict', conflicts }
@@ -67,42 +71,55 @@ elseif floor then
   call('HDEL', KEYS[1], 'floor')
 end
 
-local wrote = ARGV[at] and ARGV[at] ~= 'CLAIM'
-while ARGV[at] and ARGV[at] ~= 'CLAIM' do
+local first_write = at
+while ARGV[at] and ARGV[at] ~= 'CHOSEN' and ARGV[at] ~= 'CLAIM' do
   local last = at + 2 + ARGV[at + 2]
   call(ARGV[at], KEYS[tonumber(ARGV[at + 1])], unpack(ARGV, at + 3, last))
   at = last + 1
 end
-local groups = groups_due()
+local wrote, groups = at > first_write, groups_due()
 
+local keys, claim_time = nil, struct.pack('<I8', now)
+if ARGV[at] == 'CHOSEN' then
+  keys, claim_time, at = cmsgpack.unpack(ARGV[at + 1]), ARGV[at + 2], at + 3
+end
 local claimants, wanted = {}, 0
 while ARGV[at] do
-  local most = tonumber(ARGV[at + 1])
-  claimants[#claimants + 1] = { most = most, worker = ARGV[at + 2], suffix = ARGV[at + 3] .. struct.pack('<I8', now) }
+  local most, suffix = tonumber(ARGV[at + 1]), ARGV[at + 3] .. claim_time
+  claimants[#claimants + 1] = { most = most, worker = ARGV[at + 2], suffix = suffix, first_state = revision .. suffix }
   wanted, at = wanted + most, at + 4
 end
--- Where groups are in line, only the orchestrator can say whose turn it is.
-local may_claim = wanted > 0 and (groups == 0 or groups > now)
-local keys = may_claim and call('ZRANGE', KEYS[2], '-inf', now, 'BYSCORE', 'LIMIT', 0, wanted) or {}
+if not keys then
+  -- Where groups are in line, only the orchestrator can say whose turn it is.
+  local may_claim = wanted > 0 and (groups == 0 or groups > now)
+  keys = may_claim and call('ZRANGE', KEYS[2], '-inf', now, 'BYSCORE', 'LIMIT', '0', wanted) or {}
+  if #keys > 0 then
+    call('ZREMRANGEBYRANK', KEYS[2], '0', #keys - 1)
+  end
+end
+
 local states = fetch(KEYS[5], keys)
 if #keys > 0 then
-  local records, members, turn = {}, {}, 0
+  local records, members, turn, count = {}, {}, 0, #claimants
   for i = 1, #keys do
-    repeat turn = turn % #claimants + 1 until claimants[turn].most > 0
-    local claimant, state = claimants[turn], states[i]
-    claimant.most = claimant.most - 1
-    states[i] = revision .. (state and sub(state, 9) or '') .. claimant.suffix
-    records[2 * i - 1], records[2 * i] = keys[i], states[i]
-    members[2 * i - 1], members[2 * i] = claimant.worker, keys[i]
+    repeat turn = turn % count + 1 until claimants[turn].most > 0
+    local claimant, key, state = claimants[turn], keys[i], states[i]
+    state = state and revision .. sub(state, 9) .. claimant.suffix or claimant.first_state
+    claimant.most, states[i] = claimant.most - 1, state
+    records[2 * i - 1], members[2 * i - 1] = key, claimant.worker
+    records[2 * i], members[2 * i] = state, key
   end
-  call('ZREMRANGEBYRANK', KEYS[2], 0, #keys - 1)
   call('HSET', KEYS[5], unpack(records))
   call('ZADD', KEYS[3], unpack(members))
 end
 
-local ahead = outlook(groups)
+local ahead, memo = outlook(groups), sequence .. cmsgpack.pack(keys)
 -- Also when nothing else is written: an answer may rest on an earlier write, which WAIT then covers.
-call('HSET', KEYS[1], caller, sequence .. cmsgpack.pack(keys))
+if follows then
+  call('HSET', KEYS[1], caller, memo, caller .. '-', memos[1])
+else
+  call('HSET', KEYS[1], caller, memo)
+end
 if wrote or #keys > 0 then
   local changed = ARGV[6] .. table.concat(keys, SEPARATOR)
   redis.pcall('PUBLISH', ARGV[4], struct.pack('<I8I8', ahead[2], groups) .. ARGV[5] .. changed .. SEPARATOR .. ahead[3])

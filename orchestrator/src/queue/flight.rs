@@ -1,0 +1,170 @@
+//! Commits on their way to Redis and back.
+//!
+//! Under load a second follows the first before that is answered, so that Redis works while this process does. It
+//! shares no job with the first, and Redis runs it only right after the first. If that is refused, both are made again.
+
+use std::sync::Arc;
+
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, MaybeDone, maybe_done},
+    poll,
+};
+
+use super::{Runner, batch::Batch, ledger::Ledger, seats::Reservation};
+use crate::{
+    clock::Micros,
+    job::record::Gate,
+    store::{Commit, Line, Stamped, Verdict},
+};
+
+pub const MOST_FLIGHTS: usize = 2;
+
+pub struct Flight {
+    pub cargo: Cargo,
+    pub ledger: Ledger,
+    pub reservations: Vec<Reservation>,
+    /// The line, as read right behind a round.
+    pub next_line: Option<Pending<Line>>,
+    commit: Arc<Commit>,
+    /// `None` from one that was sent behind another and has to be sent again.
+    verdict: Pending<Option<Verdict>>,
+}
+
+pub enum Cargo {
+    Requests { batch: Batch, decided: Micros, delivered: Vec<u64> },
+    Round { gate: Stamped<Gate>, slots: u32 },
+}
+
+/// A call that has been sent, and whose answer is looked at later.
+pub struct Pending<T>(MaybeDone<BoxFuture<'static, T>>);
+
+impl<T> Pending<T> {
+    /// Calls reach Redis in the order in which they are started, unless the connection fails.
+    pub async fn start(call: impl Future<Output = T> + Send + 'static) -> Self {
+        let mut call = maybe_done(call.boxed());
+        _ = poll!(&mut call);
+        Self(call)
+    }
+
+    async fn arrival(&mut self) {
+        (&mut self.0).await;
+    }
+
+    pub async fn answer(&mut self) -> T {
+        self.arrival().await;
+        std::pin::Pin::new(&mut self.0).take_output().expect("an answer is taken once")
+    }
+}
+
+impl Flight {
+    pub async fn arrival(&mut self) {
+        self.verdict.arrival().await;
+    }
+
+    pub fn batch(&self) -> Option<&Batch> {
+        match &self.cargo {
+            Cargo::Requests { batch, .. } => Some(batch),
+            Cargo::Round { .. } => None,
+        }
+    }
+
+    pub fn slots(&self) -> u64 {
+        self.reservations.iter().map(|reservation| u64::from(reservation.unused)).sum()
+    }
+}
+
+impl Runner {
+    /// Gives a commit its place among this runner's.
+    pub(super) fn seal(&mut self, mut commit: Commit) -> Commit {
+        commit.expect_settings(self.settings.stamp);
+        // Or a busier orchestrator could win every race.
+        commit.insists = self.conflicts > 0;
+        self.sequence = self.replica.store.clock.now().max(self.sequence + 1);
+        commit.sequence = self.sequence;
+        commit
+    }
+
+    /// Whether the other orchestrators are waiting for this one's next commit.
+    pub(super) fn holds_floor(&self) -> bool {
+        self.conflicts > 1
+    }
+
+    pub(super) async fn launch(
+        &mut self,
+        mut commit: Commit,
+        cargo: Cargo,
+        mut ledger: Ledger,
+        reservations: Vec<Reservation>,
+    ) {
+        ledger.write(&mut commit);
+        reservations.iter().for_each(|reservation| commit.claim(reservation.unused, reservation.claim()));
+        let commit = Arc::new(self.seal(commit));
+        let verdict = self.send(&commit, self.flights.back().map(|ahead| ahead.commit.sequence)).await;
+        self.had_batch = matches!(cargo, Cargo::Requests { .. });
+        self.flights.push_back(Flight { cargo, ledger, reservations, next_line: None, commit, verdict });
+    }
+
+    async fn send(&mut self, commit: &Arc<Commit>, behind: Option<Micros>) -> Pending<Option<Verdict>> {
+        let (replica, queue, commit) = (self.replica.clone(), self.name.clone(), commit.clone());
+        let call = async move {
+            match behind {
+                Some(earlier) => replica.store.commit_behind(&queue, &commit, earlier).await,
+                None => Some(replica.store.commit(&queue, &commit).await),
+            }
+        };
+        Pending::start(self.observer.timed(call)).await
+    }
+
+    pub(super) async fn land_all(&mut self) {
+        while !self.flights.is_empty() {
+            self.land().await;
+        }
+    }
+
+    /// Waits for the oldest flight and acts on its verdict. One that is refused takes off again.
+    pub(super) async fn land(&mut self) {
+        let Some(mut flight) = self.flights.pop_front() else { return };
+        let verdict = loop {
+            match flight.verdict.answer().await {
+                Some(verdict) => break verdict,
+                None => flight.verdict = self.send(&flight.commit, None).await,
+            }
+        };
+        self.line = None;
+        self.conflicts = if matches!(verdict, Verdict::Conflict(_)) { self.conflicts + 1 } else { 0 };
+        let Flight { cargo, ledger, reservations, next_line, commit, .. } = flight;
+        let Verdict::Done(committed) = verdict else {
+            self.recall_follower();
+            return match cargo {
+                Cargo::Requests { batch, decided, delivered } => {
+                    self.relaunch_batch(verdict, batch, decided, delivered, reservations).await
+                }
+                Cargo::Round { slots, .. } => self.launch_round(reservations, slots).await,
+            };
+        };
+
+        ledger.remember(&mut self.groups);
+        let batch = match cargo {
+            Cargo::Requests { batch, delivered, .. } => {
+                delivered.iter().for_each(|letter| _ = self.delivering.remove(letter));
+                batch
+            }
+            Cargo::Round { gate, .. } => {
+                if let Some(mut line) = next_line {
+                    self.line = Some(line.answer().await).filter(|line| line.meta.gate.stamp == gate.stamp);
+                }
+                self.gate = gate.record;
+                Batch::default()
+            }
+        };
+        self.conclude(batch, committed, reservations, commit.sequence);
+    }
+
+    fn recall_follower(&mut self) {
+        if let Some(Flight { cargo: Cargo::Requests { batch, delivered, .. }, .. }) = self.flights.pop_back() {
+            self.ask_again(batch.entries.into_iter().map(|entry| entry.request).collect());
+            self.delivered.extend(delivered);
+        }
+    }
+}
