@@ -1,7 +1,7 @@
 //! One `SubmitJobs` call: what fits in it, and sending it until every job has an answer.
 
 use prost::Message;
-use retake_proto::{JobSpec, SubmitJobsRequest, submit_jobs_response, traceparent};
+use retake_proto::{JobSpec, SubmitJobsRequest, random_key, submit_jobs_response, traceparent};
 use tokio::time::Instant;
 use tonic::Status;
 
@@ -40,19 +40,6 @@ impl From<JobSpec> for Keyed {
         }
         Self { spec, generated }
     }
-}
-
-/// 16 letters and digits, about 95 bits: short, because Redis holds a job's key several times.
-fn random_key() -> String {
-    const ALPHABET: &[u8] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-    let mut key = String::with_capacity(16);
-    for mut bits in rand::random::<[u64; 2]>() {
-        for _ in 0..8 {
-            key.push(ALPHABET[(bits % 62) as usize].into());
-            bits /= 62;
-        }
-    }
-    key
 }
 
 #[derive(Default)]
@@ -124,12 +111,5 @@ mod tests {
             let mut batch = Batch::default();
             assert!(batch.offer(job(first)).is_none() && batch.offer(job(second)).is_some());
         }
-    }
-
-    #[test]
-    fn a_generated_key_is_short_and_safe_in_urls_and_command_lines() {
-        let key = random_key();
-        assert!(key.len() == 16 && key.bytes().all(|byte| byte.is_ascii_alphanumeric()), "{key}");
-        assert_ne!(key, random_key());
     }
 }

@@ -4,6 +4,7 @@
 mod invalid;
 mod job;
 pub mod json;
+mod key;
 pub mod limits;
 pub mod policy;
 mod queue;
@@ -18,6 +19,7 @@ mod generated {
 pub use generated::*;
 pub use invalid::Invalid;
 pub use job::{PLAYBOOK_QUEUE, error_type};
+pub use key::random_key;
 
 /// The encoded `FileDescriptorSet` of the API and its imports, for reflection.
 pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use rand::distr::{Alphanumeric, SampleString};
-use retake_proto::{JobSpec, job_spec::Body, traceparent};
+use retake_proto::{JobSpec, job_spec::Body, random_key, traceparent};
 use tonic::Status;
 
 use super::{Api, SUBMIT_BUDGET};
@@ -87,7 +86,7 @@ pub(super) fn with_trace_context<T>(
 
 pub fn new_job(replica: &Replica, admitted: Admitted, create_time: Micros) -> NewJob {
     let Admitted { queue, key, mut spec, input, playbook } = admitted;
-    let key = if key.is_empty() { Alphanumeric.sample_string(&mut rand::rng(), 16) } else { key };
+    let key = if key.is_empty() { random_key() } else { key };
     spec.create_time = create_time;
     replica.telemetry.sample(&mut spec);
     NewJob { job: Arc::new(Job::new(JobId::new(queue.as_str(), key.as_str()), store::stamp(), spec)), input, playbook }

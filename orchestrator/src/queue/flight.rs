@@ -5,13 +5,7 @@
 
 use std::sync::Arc;
 
-use futures_util::{
-    FutureExt,
-    future::{BoxFuture, MaybeDone, maybe_done},
-    poll,
-};
-
-use super::{Runner, batch::Batch, ledger::Ledger, seats::Reservation};
+use super::{Runner, batch::Batch, ledger::Ledger, pending::Pending, seats::Reservation};
 use crate::{
     clock::Micros,
     job::record::Gate,
@@ -28,7 +22,7 @@ pub struct Flight {
     pub next_line: Option<Pending<Line>>,
     commit: Arc<Commit>,
     /// `None` from one that was sent behind another and has to be sent again.
-    verdict: Pending<Option<Verdict>>,
+    pub verdict: Pending<Option<Verdict>>,
 }
 
 pub enum Cargo {
@@ -36,32 +30,7 @@ pub enum Cargo {
     Round { gate: Stamped<Gate>, slots: u32 },
 }
 
-/// A call that has been sent, and whose answer is looked at later.
-pub struct Pending<T>(MaybeDone<BoxFuture<'static, T>>);
-
-impl<T> Pending<T> {
-    /// Calls reach Redis in the order in which they are started, unless the connection fails.
-    pub async fn start(call: impl Future<Output = T> + Send + 'static) -> Self {
-        let mut call = maybe_done(call.boxed());
-        _ = poll!(&mut call);
-        Self(call)
-    }
-
-    async fn arrival(&mut self) {
-        (&mut self.0).await;
-    }
-
-    pub async fn answer(&mut self) -> T {
-        self.arrival().await;
-        std::pin::Pin::new(&mut self.0).take_output().expect("an answer is taken once")
-    }
-}
-
 impl Flight {
-    pub async fn arrival(&mut self) {
-        self.verdict.arrival().await;
-    }
-
     pub fn batch(&self) -> Option<&Batch> {
         match &self.cargo {
             Cargo::Requests { batch, .. } => Some(batch),
@@ -145,20 +114,19 @@ impl Runner {
         };
 
         ledger.remember(&mut self.groups);
-        let batch = match cargo {
+        match cargo {
             Cargo::Requests { batch, delivered, .. } => {
                 delivered.iter().for_each(|letter| _ = self.delivering.remove(letter));
-                batch
+                self.conclude(batch, committed, reservations, commit.sequence);
             }
             Cargo::Round { gate, .. } => {
+                self.gate = gate.record;
+                self.conclude(Batch::default(), committed, reservations, commit.sequence);
                 if let Some(mut line) = next_line {
                     self.line = Some(line.answer().await).filter(|line| line.meta.gate.stamp == gate.stamp);
                 }
-                self.gate = gate.record;
-                Batch::default()
             }
-        };
-        self.conclude(batch, committed, reservations, commit.sequence);
+        }
     }
 
     fn recall_follower(&mut self) {

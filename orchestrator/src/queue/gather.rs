@@ -62,7 +62,6 @@ impl Runner {
         match refusal {
             Verdict::Conflict(jobs) if jobs.is_empty() => {
                 self.adopt_settings(&self.replica.store.meta(&self.name).await.settings);
-                reservations.retain(|_| !self.limits.restrict());
             }
             Verdict::Conflict(keys) => {
                 batch.withdraw(&keys);
@@ -70,6 +69,7 @@ impl Runner {
             }
             _ => batch.refuse_new_jobs().into_iter().for_each(|it| self.reply(it, Err(Refusal::Full))),
         }
+        reservations.retain(|_| !self.limits.restrict());
         self.launch_batch(batch, decided, delivered, reservations).await;
     }
 

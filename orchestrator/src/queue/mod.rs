@@ -10,6 +10,7 @@ mod gather;
 mod head;
 mod holdings;
 mod ledger;
+mod pending;
 mod request;
 mod round;
 mod seats;
@@ -50,7 +51,7 @@ pub struct Runner {
     observer: crate::observe::Observer,
     handle: QueueHandle,
     inbox: mpsc::UnboundedReceiver<Message>,
-    /// The runner's own requests, and those to try again. They go first, and a sweep waits for them.
+    /// The runner's own requests, and those to try again. They go first.
     chores: VecDeque<Request>,
     backlog: VecDeque<Request>,
     /// Oldest first.
@@ -118,7 +119,9 @@ impl Runner {
         let clock = &replica.store.clock;
         replica.store.register(&self.name).await;
         loop {
-            if self.flights.len() == MOST_FLIGHTS {
+            // None must follow one that Redis has already sent back.
+            while self.flights.len() == MOST_FLIGHTS || self.flights.front().is_some_and(|it| it.verdict.has_arrived())
+            {
                 self.land().await;
             }
             for _ in 0..self.inbox.len() {
@@ -126,10 +129,10 @@ impl Runner {
                     self.receive(message).await;
                 }
             }
-            if self.chores.is_empty() && self.schedule.next() <= clock.now() && !replica.halt.is_cancelled() {
+            if self.schedule.next() <= clock.now() && self.may_sweep() {
                 // A sweep compares Redis with what this process knows.
                 self.land_all().await;
-                if self.chores.is_empty() {
+                if self.may_sweep() {
                     self.sweep().await;
                 }
             }
@@ -140,7 +143,7 @@ impl Runner {
             if let Some(flight) = self.flights.front_mut() {
                 tokio::select! {
                     biased;
-                    () = flight.arrival() => self.land().await,
+                    () = flight.verdict.arrival() => self.land().await,
                     Some(message) = self.inbox.recv() => self.receive(message).await,
                 }
                 continue;
@@ -156,6 +159,11 @@ impl Runner {
                 () = sleep_until(clock.instant(self.schedule.next().min(next_round))) => {}
             }
         }
+    }
+
+    /// A sweep waits for the chores, but not for assignments: a busy queue always has some.
+    fn may_sweep(&self) -> bool {
+        self.chores.iter().all(|chore| matches!(chore.reply, Reply::Assign { .. })) && !self.replica.halt.is_cancelled()
     }
 
     /// Batches and rounds take turns. Returns whether there was anything to do.

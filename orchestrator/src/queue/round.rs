@@ -4,13 +4,14 @@ use foldhash::HashMap;
 
 use super::{
     LEAST_TO_FOLLOW, Runner,
-    flight::{Cargo, Pending},
+    flight::Cargo,
     ledger::{Account, DEFAULT_GROUP, Ledger},
+    pending::Pending,
     seats::{JOBS_PER_COMMIT, Reservation},
 };
 use crate::{
     clock::Micros,
-    job::{Job, Key, record::Gate},
+    job::{Key, record::Gate},
     store::{self, Commit, Line, Range, Stamped, keys::Table},
     turns::{self, FOREVER, Limits, Turn},
 };
@@ -162,7 +163,7 @@ impl Runner {
             let job = jobs.next().flatten();
             commit.expect(&pick.key, job.as_ref());
             let stands = pick.index == Table::Ranked || job.as_ref().is_some_and(|job| job.is_plain_and_ready(now));
-            stands.then(|| (pick, job.as_ref().is_some_and(Job::would_begin_attempt)))
+            stands.then(|| (pick, job.as_ref().is_some_and(|job| job.would_begin_attempt(now))))
         };
         picks.into_iter().filter_map(vet).collect()
     }

@@ -17,7 +17,7 @@ use crate::{
 pub const GRACE: Micros = 10 * SECOND;
 
 impl Job {
-    pub(super) fn is_past_deadline(&self, time: Micros) -> bool {
+    pub fn is_past_deadline(&self, time: Micros) -> bool {
         self.state.deadline != 0 && time >= self.state.deadline
     }
 

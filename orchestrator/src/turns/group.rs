@@ -172,9 +172,9 @@ impl Group {
 }
 
 impl Job {
-    /// As opposed to waking from a sleep, or resuming.
-    pub fn would_begin_attempt(&self) -> bool {
-        self.state.open.is_none()
+    /// As opposed to waking from a sleep, resuming, or failing for want of time.
+    pub fn would_begin_attempt(&self, now: Micros) -> bool {
+        self.state.open.is_none() && !self.is_past_deadline(now)
     }
 
     pub fn is_plain_and_ready(&self, now: Micros) -> bool {

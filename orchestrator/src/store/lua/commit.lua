@@ -34,7 +34,7 @@ local function fetch(key, fields)
   return #fields > 0 and call('HMGET', key, unpack(fields)) or {}
 end
 
-local memos = call('HMGET', KEYS[1], caller, caller .. '-', 'floor')
+local memos = call('HMGET', KEYS[1], caller, caller .. '-', 'floor', caller .. '!')
 local latest, floor, follows = sub(memos[1] or '', 1, 16), memos[3], #mode == 16
 for i = 1, 2 do
   if memos[i] and sub(memos[i], 1, 16) == sequence then
@@ -44,8 +44,19 @@ for i = 1, 2 do
     return { now, 'done', outlook(groups_due()), cmsgpack.pack(keys, fetch(KEYS[4], keys), fetch(KEYS[5], keys)) }
   end
 end
-if (tonumber(latest) or 0) > tonumber(sequence) or mode == 'replay' then
+
+-- A refusal is final: a copy of this commit may still be on its way.
+local function refuse(...)
+  call('HSET', KEYS[1], caller .. '!', sequence)
+  return { now, ... }
+end
+
+if (tonumber(latest) or 0) > tonumber(sequence) or (tonumber(memos[4]) or 0) > tonumber(sequence) then
   return { now, 'skipped' }
+elseif mode == 'replay' then
+  return refuse('skipped')
+elseif memos[4] == sequence then
+  return refuse('conflict', {})
 elseif (follows and mode ~= latest) or (floor and sub(floor, 17) ~= caller and tonumber(sub(floor, 1, 16)) > now) then
   return { now, 'wait' }
 end
@@ -66,7 +77,7 @@ if #conflicts > 0 then
   if mode == 'insist' then
     call('HSET', KEYS[1], 'floor', string.format('%016.0f', now + FLOOR_TIME) .. caller)
   end
-  return { now, 'conflict', conflicts }
+  return refuse('conflict', conflicts)
 elseif floor then
   call('HDEL', KEYS[1], 'floor')
 end

@@ -1,5 +1,6 @@
 //! The promises hold when Retake's own parts fail.
 
+mod crowds;
 mod outages;
 mod overload;
 mod redis_setups;
