@@ -39,6 +39,20 @@ impl RedisMeter {
         self.sum("memory", &["used_memory"]).await
     }
 
+    /// Has Redis compact its append-only file now. It would otherwise do so part-way through what is timed next, on
+    /// account of what came before.
+    pub async fn compact_log(&self) -> Result<()> {
+        let busy = async || self.sum("persistence", &["aof_rewrite_in_progress", "aof_rewrite_scheduled"]).await;
+        for node in &self.0 {
+            // It refuses only if it is at it already.
+            _ = redis::cmd("BGREWRITEAOF").exec_async(&mut node.clone()).await;
+        }
+        while busy().await? > 0.0 {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    }
+
     pub async fn count(&self, command: &str, key: &str) -> Result<u64> {
         Ok(redis::cmd(command).arg(key).query_async(&mut self.0[0].clone()).await?)
     }

@@ -20,6 +20,7 @@ pub async fn run(rig: &mut Rig<'_>) -> Result<Value> {
     let idle = resident_mb(rig).await?;
 
     rig.fill(numbered).await?;
+    rig.redis.compact_log().await?;
     let mut figures = rig.work_off("jobs_per_s", 1).await?;
     figures["start_ms"] = json!(start_ms);
     figures["resident_mb"] = json!({ "filled": filled, "restarted": idle, "drained": resident_mb(rig).await? });

@@ -23,6 +23,7 @@ pub async fn run(rig: &mut Rig<'_>) -> Result<Value> {
     rig.crew.start().await?;
     rig.until_all(JobState::Failed).await?;
     ensure!(rig.crew.dismiss(rig.jobs).await?.iter().all(|&runs| runs == 1), "a job did not run exactly once");
+    rig.redis.compact_log().await?;
 
     // Only its record tells a job's error type, so the time includes reading every job for the count.
     let filter = JobFilter { queue: HANDLER.into(), error_type: error_type::DEFAULT.into(), ..JobFilter::default() };

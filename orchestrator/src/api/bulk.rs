@@ -77,16 +77,16 @@ impl Api {
         if self.replica.closing.is_cancelled() {
             return Err(Refusal::Closing.into());
         }
-        let jobs = match page.jobs {
-            Some((jobs, _room)) => jobs,
-            None => self.read_page(&page.queue, &page.keys).await?.into_iter().map(Arc::new).collect(),
+        let read = match page.read {
+            Some((read, _room)) => read,
+            None => self.read_page(&page.queue, &page.keys).await?,
         };
         let ask = |job: Arc<Job>| {
             let action = Action::Apply(Event::Bulk { event: event.clone(), as_of });
             let (request, answer) = Request::ask(job.id.key.clone(), action, None);
             (Request { known: Some(job), ..request }, answer)
         };
-        let (requests, answers): (Vec<_>, Vec<_>) = jobs.into_iter().map(ask).unzip();
+        let (requests, answers): (Vec<_>, Vec<_>) = read.jobs(&page.queue).map(Arc::new).map(ask).unzip();
         self.replica.queue(&page.queue).send(Message::Requests(requests));
 
         let settle = async {

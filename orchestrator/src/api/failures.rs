@@ -8,7 +8,10 @@ use retake_proto::{JobFilter, JobState, ListFailuresResponse, limits, list_failu
 use tonic::Status;
 
 use super::{Api, filter, select};
-use crate::{clock::timestamp, job::Job, store::keys::Table};
+use crate::{
+    clock::{NEVER, timestamp},
+    job::Job,
+};
 
 /// Of one queue's jobs. The answer has to come while someone waits for it.
 const MOST_EXAMINED: usize = 100_000;
@@ -20,17 +23,17 @@ impl Api {
         let filter = JobFilter { state: JobState::Failed.into(), ..filter };
         let (store, mut response) = (&self.replica.store, ListFailuresResponse::default());
         for queue in self.queues_of(&filter.queue).await? {
-            let members = self.members(&queue, Table::Failed, MOST_EXAMINED + 1).await?;
-            let keys: Vec<_> = members.into_iter().map(|(_, key)| key).collect();
-            if keys.len() > MOST_EXAMINED {
+            let keys = self.ended(&queue, JobState::Failed, NEVER, MOST_EXAMINED).await?;
+            if keys.len() == MOST_EXAMINED {
                 let survey = self.replica.promptly(async { Ok(store.survey(&queue).await) }).await?;
                 response.unexamined += survey.count(JobState::Failed).saturating_sub(keys.len() as u64);
             }
             let mut groups = HashMap::default();
             let mut reads = self.read_pages(&queue, &keys);
-            while let Some(jobs) = reads.try_next().await? {
+            while let Some(read) = reads.try_next().await? {
                 let now = store.clock.now();
-                jobs.iter().filter(|job| filter::matches(&filter, job, now)).for_each(|job| add(&mut groups, job));
+                let matching = read.jobs(&queue).filter(|job| filter::matches(&filter, job, now));
+                matching.for_each(|job| add(&mut groups, &job));
             }
             response.groups.extend(groups.into_values());
         }

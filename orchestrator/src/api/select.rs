@@ -1,10 +1,7 @@
 //! Finds every job that a bulk operation applies to, before any is changed.
 
-use std::sync::Arc;
-
 use foldhash::HashSet;
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
-use prost::Message;
 use retake_proto::{Invalid, JobFilter, JobState};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tonic::Status;
@@ -13,19 +10,19 @@ use super::{Api, filter};
 use crate::{
     clock::Micros,
     job::{Job, Key},
-    store::keys::Table,
+    store::{Records, keys::Table},
 };
 
 /// The jobs of one read, and of one commit.
 const PAGE: usize = 1_000;
 
 /// Bytes of jobs that were read to be matched, and are kept until their turn. Any more are read again then.
-static KEPT: Semaphore = Semaphore::const_new(96 << 20);
+static KEPT: Semaphore = Semaphore::const_new(64 << 20);
 
 pub(super) struct Page {
     pub queue: Key,
     pub keys: Vec<Key>,
-    pub jobs: Option<(Vec<Arc<Job>>, SemaphorePermit<'static>)>,
+    pub read: Option<(Records, SemaphorePermit<'static>)>,
 }
 
 pub(super) struct Selection<'a> {
@@ -57,30 +54,47 @@ impl Api {
         }
     }
 
-    /// An index's members, lowest score first. Of more than `most`, about that many.
-    pub(super) async fn members(&self, queue: &str, table: Table, most: usize) -> Result<Vec<(u64, Key)>, Status> {
+    /// An index's members, lowest score first.
+    async fn members(&self, queue: &str, table: Table) -> Result<Vec<Key>, Status> {
         let (mut members, mut cursor) = (Vec::new(), 0);
         loop {
             let (more, next) =
                 self.replica.promptly(async { Ok(self.replica.store.scan(queue, table, cursor).await) }).await?;
             members.extend(more);
             cursor = next;
-            if cursor == 0 || members.len() >= most {
+            if cursor == 0 {
                 members.sort_unstable();
-                members.dedup();
-                return Ok(members);
+                return Ok(members.into_iter().map(|(_, key)| key).collect());
             }
         }
     }
 
-    /// Those of the jobs that are still there.
-    pub(super) async fn read_page(&self, queue: &str, keys: &[Key]) -> Result<Vec<Job>, Status> {
-        let jobs = self.replica.promptly(async { Ok(self.replica.store.jobs(queue, keys).await) }).await?;
-        Ok(jobs.into_iter().flatten().collect())
+    /// The latest `most` of the jobs that ended in `state` by `until`, in the order in which they did.
+    pub(super) async fn ended(
+        &self,
+        queue: &str,
+        state: JobState,
+        until: Micros,
+        most: usize,
+    ) -> Result<Vec<Key>, Status> {
+        let (store, mut keys, mut next) = (&self.replica.store, Vec::new(), Some(until));
+        while let Some(until) = next.filter(|_| keys.len() < most) {
+            let more;
+            (more, next) =
+                self.replica.promptly(async { Ok(store.ended(queue, Table::of(state), until).await) }).await?;
+            keys.extend(more);
+        }
+        keys.truncate(most);
+        keys.reverse();
+        Ok(keys)
+    }
+
+    pub(super) async fn read_page(&self, queue: &str, keys: &[Key]) -> Result<Records, Status> {
+        self.replica.promptly(async { Ok(self.replica.store.page(queue, keys).await) }).await
     }
 
     /// In order. Redis reads one page while the one before is decoded.
-    pub(super) fn read_pages<'a>(&'a self, queue: &'a str, keys: &'a [Key]) -> BoxStream<'a, Result<Vec<Job>, Status>> {
+    pub(super) fn read_pages<'a>(&'a self, queue: &'a str, keys: &'a [Key]) -> BoxStream<'a, Result<Records, Status>> {
         let reads: Vec<_> = keys.chunks(PAGE).map(|keys| self.read_page(queue, keys)).collect();
         stream::iter(reads).buffered(3).boxed()
     }
@@ -100,13 +114,12 @@ impl Api {
     async fn select_ended(&self, selection: &Selection<'_>, queue: &str, pages: &mut Vec<Page>) -> Result<(), Status> {
         let JobFilter { group, labels, error_type, .. } = selection.filter;
         for &state in &selection.states {
-            let members = self.members(queue, Table::of(state), usize::MAX).await?.into_iter();
-            let keys: Vec<_> = members.filter(|&(ended, _)| ended <= selection.as_of).map(|(_, key)| key).collect();
+            let keys = self.ended(queue, state, selection.as_of, usize::MAX).await?;
             if group.is_empty() && labels.is_empty() && error_type.is_empty() {
                 pages.extend(keys.chunks(PAGE).map(|keys| Page {
                     queue: queue.into(),
                     keys: keys.to_vec(),
-                    jobs: None,
+                    read: None,
                 }));
             } else {
                 self.sift(selection, queue, &keys, pages).await?;
@@ -124,7 +137,7 @@ impl Api {
         loop {
             let mut unseen = Vec::new();
             for &table in &tables {
-                let keys = self.members(queue, table, usize::MAX).await?.into_iter().map(|(_, key)| key);
+                let keys = self.members(queue, table).await?.into_iter();
                 unseen.extend(keys.filter(|key| seen.insert(key.clone())));
             }
             let found = pages.len();
@@ -143,14 +156,13 @@ impl Api {
         pages: &mut Vec<Page>,
     ) -> Result<(), Status> {
         let mut reads = self.read_pages(queue, keys);
-        while let Some(read) = reads.try_next().await? {
+        while let Some(mut read) = reads.try_next().await? {
             let now = self.replica.store.clock.now();
-            let jobs: Vec<_> = read.into_iter().filter(|job| selection.includes(job, now)).map(Arc::new).collect();
-            if !jobs.is_empty() {
-                let keys = jobs.iter().map(|job| job.id.key.clone()).collect();
-                let bytes = jobs.iter().map(|job| size_of::<Job>() + job.spec.encoded_len() + job.state.encoded_len());
-                let room = KEPT.try_acquire_many(bytes.sum::<usize>() as u32).ok();
-                pages.push(Page { queue: queue.into(), keys, jobs: room.map(|room| (jobs, room)) });
+            read.retain(queue, |job| selection.includes(job, now));
+            let keys = read.keys();
+            if !keys.is_empty() {
+                let room = KEPT.try_acquire_many(read.size() as u32).ok();
+                pages.push(Page { queue: queue.into(), keys, read: room.map(|room| (read, room)) });
             }
         }
         Ok(())

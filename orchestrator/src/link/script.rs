@@ -27,7 +27,8 @@ impl Script {
         let mut command = redis::cmd("EVALSHA");
         command.arg(&self.hash).arg(keys.len());
         keys.iter().for_each(|key| _ = command.arg(key.as_ref()));
-        Call { script: self, key: keys[0].as_ref().to_vec(), command }
+        let preamble = command.args_iter().len();
+        Call { script: self, key: keys[0].as_ref().to_vec(), command, preamble }
     }
 }
 
@@ -35,12 +36,18 @@ pub struct Call {
     script: &'static Script,
     key: Vec<u8>,
     command: Cmd,
+    /// The words of the command that come before the arguments.
+    preamble: usize,
 }
 
 impl Call {
     pub fn arg(&mut self, argument: impl ToRedisArgs) -> &mut Self {
         self.command.arg(argument);
         self
+    }
+
+    pub fn argument_count(&self) -> usize {
+        self.command.args_iter().len() - self.preamble
     }
 
     pub(super) fn key(&self) -> &[u8] {

@@ -6,13 +6,13 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use prost::Message;
 use redis::Value;
-use rmp::encode::{ByteBuf, write_array_len, write_str};
 use tokio::time::{Instant, sleep};
 
 use super::{
     Store, hints,
     keys::{SEPARATOR, Table},
-    parse, read,
+    parse, replies,
+    section::{Section, Sent, Verb},
     throughput::Departures,
 };
 use crate::{
@@ -30,22 +30,9 @@ static COMMIT_NEEDING_ROOM: LazyLock<Script> = LazyLock::new(|| Script::needing_
 
 const REPLAY: &str = "replay";
 
-/// Lua's `unpack` fails at 8,000 values. Even, so that pairs stay together.
-const ARGUMENTS_PER_COMMAND: usize = 4_000;
-
 /// The script knows these by their place.
 const FIXED_TABLES: [Table; 7] =
     [Table::Callers, Table::Queued, Table::Running, Table::Specs, Table::States, Table::Turns, Table::GroupTimers];
-
-/// In the order in which they run: a batch never removes what it has added.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Verb {
-    Guard,
-    Hdel,
-    Zrem,
-    Hset,
-    Zadd,
-}
 
 #[derive(Default)]
 pub struct Commit {
@@ -65,17 +52,9 @@ pub struct Commit {
     /// Command, job key, segment and argument, in order.
     pub(super) log_commands: Vec<(&'static str, Key, u8, Option<Vec<u8>>)>,
     changed: Vec<u8>,
-    chosen: Option<(ByteBuf, Micros)>,
+    /// Set if the claims get only the jobs that are chosen.
+    claim_time: Option<Micros>,
     claims: Vec<(u32, u64, Vec<u8>)>,
-}
-
-/// The arguments of one variadic command, end to end.
-pub(super) struct Section {
-    verb: Verb,
-    table: Table,
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
-    stamps: Vec<u8>,
 }
 
 pub enum Verdict {
@@ -116,14 +95,12 @@ impl Commit {
     }
 
     /// The claims get these jobs, which leave the given index, at `time`. The commit's guards must vouch for them.
-    pub fn choose<'a>(&mut self, jobs: impl ExactSizeIterator<Item = (Table, &'a str)>, time: Micros) {
-        let mut keys = ByteBuf::new();
-        _ = write_array_len(&mut keys, jobs.len() as u32);
+    pub fn choose<'a>(&mut self, jobs: impl Iterator<Item = (Table, &'a str)>, time: Micros) {
         for (index, key) in jobs {
             self.section(Verb::Zrem, index).push(key.as_bytes());
-            _ = write_str(&mut keys, key);
+            self.section(Verb::Choose, Table::States).push(key.as_bytes());
         }
-        self.chosen = Some((keys, time));
+        self.claim_time = Some(time);
     }
 
     /// In the order in which the script gets them.
@@ -133,7 +110,7 @@ impl Commit {
     }
 
     pub(super) fn guard(&mut self, table: Table, field: &[u8], stamp: u64) {
-        self.section(Verb::Guard, table).push(field).stamps.extend(stamp.to_le_bytes());
+        self.section(Verb::Guard, table).push_guard(field, stamp);
     }
 
     /// Adds to one of the counts in `Table::Meta`.
@@ -147,30 +124,12 @@ impl Commit {
     }
 
     pub(super) fn section(&mut self, verb: Verb, table: Table) -> &mut Section {
-        let has_room = |it: &Section| it.verb == verb && it.table == table && it.ends.len() < ARGUMENTS_PER_COMMAND;
+        let has_room = |it: &Section| it.verb == verb && it.table == table && it.has_room();
         let index = self.sections.iter().position(has_room).unwrap_or_else(|| {
-            self.sections.push(Section { verb, table, bytes: Vec::new(), ends: Vec::new(), stamps: Vec::new() });
+            self.sections.push(Section::new(verb, table));
             self.sections.len() - 1
         });
         &mut self.sections[index]
-    }
-}
-
-impl Section {
-    pub(super) fn push(&mut self, argument: &[u8]) -> &mut Self {
-        self.bytes.extend_from_slice(argument);
-        self.ends.push(self.bytes.len());
-        self
-    }
-
-    pub(super) fn push_number(&mut self, number: u64) -> &mut Self {
-        self.push(itoa::Buffer::new().format(number).as_bytes())
-    }
-
-    pub(super) fn push_stamped(&mut self, stamp: u64, record: &impl Message) -> &mut Self {
-        self.bytes.extend(stamp.to_le_bytes());
-        record.encode_raw(&mut self.bytes);
-        self.push(&[])
     }
 }
 
@@ -194,7 +153,7 @@ impl Store {
 
     /// Sends a commit once, to run only if the one of sequence `earlier` has. Without a verdict it may have run or not.
     pub async fn commit_behind(&self, queue: &str, commit: &Commit, earlier: Micros) -> Option<Verdict> {
-        let (sent, call) = (Instant::now(), self.commit_call(queue, commit, &format!("{earlier:016}")));
+        let (sent, call) = (Instant::now(), self.commit_call(queue, commit, &format!("behind{earlier:016}")));
         let answer = self.link.run_once(&call, Durability::Replicated).await.ok()?;
         self.verdict(queue, commit, sent, answer)
     }
@@ -216,7 +175,7 @@ impl Store {
             "done" => {
                 let (ready, due, key, groups_due): (u64, Micros, String, Micros) = parse(next());
                 let outlook = Outlook { ready, next_due: or_never(due), next_key: key.into() };
-                let claimed = read::jobs(queue, next()).into_iter().flatten().collect();
+                let claimed = replies::jobs(queue, next()).into_iter().flatten().collect();
                 Verdict::Done(Committed { outlook, groups_due: or_never(groups_due), claimed })
             }
             _ => Verdict::Full,
@@ -228,48 +187,33 @@ impl Store {
         let tables = commit.tables();
         let logs = commit.log_commands.iter().map(|(_, key, segment, _)| self.keys.log(queue, key, *segment));
         let keys: Vec<_> = tables.iter().map(|&table| self.keys.table(queue, table)).chain(logs).collect();
-        let number = |table| tables.get_index_of(&table).map(|index| index + 1);
+        let number = |table| tables.get_index_of(&table).map_or(0, |index| index + 1);
 
         let mut call = script.call(&keys);
         call.arg(self.origin).arg(format!("{:016}", commit.sequence)).arg(mode);
         call.arg(self.keys.hints()).arg(hints::header(self.origin, commit.reconfigures, queue)).arg(&commit.changed);
         call.arg(&commit.revision.to_le_bytes());
+        call.arg(commit.claim_time.map(u64::to_le_bytes).as_ref().map_or(&[][..], |time| time));
         let mut sections: Vec<_> = commit.sections.iter().collect();
         sections.sort_by_key(|section| section.verb);
-        for section in sections {
-            let name = match section.verb {
-                Verb::Guard => "GUARD",
-                Verb::Hdel => "HDEL",
-                Verb::Zrem => "ZREM",
-                Verb::Hset => "HSET",
-                Verb::Zadd => "ZADD",
-            };
-            call.arg(name).arg(number(section.table)).arg(section.ends.len());
-            if section.verb == Verb::Guard {
-                call.arg(&section.stamps);
-            }
-            let mut start = 0;
-            for &end in &section.ends {
-                call.arg(&section.bytes[start..end]);
-                start = end;
-            }
-        }
+        let (writes, chosen) = sections.split_at(sections.partition_point(|section| section.verb < Verb::Choose));
+        let mut sent = Sent::default();
+        writes.iter().for_each(|section| section.send(&mut call, number(section.table), &mut sent));
         for (index, (name, _, _, argument)) in commit.log_commands.iter().enumerate() {
-            call.arg(name).arg(tables.len() + index + 1).arg(argument.iter().count()).arg(argument);
+            call.arg(name).arg(tables.len() + index + 1).arg(argument.iter().count()).arg("EACH").arg(argument);
         }
         for (field, change) in commit.counts.iter().filter(|(_, change)| **change != 0) {
-            call.arg("HINCRBY").arg(number(Table::Meta)).arg(2).arg(field).arg(change);
+            call.arg("HINCRBY").arg(number(Table::Meta)).arg(2).arg("EACH").arg(field).arg(change);
         }
         for (field, jobs) in commit.departures.recent(self.clock.now()) {
-            call.arg("HINCRBY").arg(number(Table::Departed)).arg(2).arg(field).arg(jobs);
+            call.arg("HINCRBY").arg(number(Table::Departed)).arg(2).arg("EACH").arg(field).arg(jobs);
         }
         if commit.reconfigures {
             let timers = self.keys.table(queue, Table::GroupTimers);
-            call.arg("ZUNIONSTORE").arg(number(Table::GroupTimers)).arg(4).arg(1).arg(timers).arg("WEIGHTS").arg(0);
+            call.arg("ZUNIONSTORE").arg(number(Table::GroupTimers)).arg(4).arg("EACH");
+            call.arg(1).arg(timers).arg("WEIGHTS").arg(0);
         }
-        if let Some((keys, time)) = &commit.chosen {
-            call.arg("CHOSEN").arg(keys.as_slice()).arg(&time.to_le_bytes());
-        }
+        chosen.iter().for_each(|section| section.send(&mut call, number(section.table), &mut sent));
         for (most, holder, suffix) in &commit.claims {
             call.arg("CLAIM").arg(most).arg(holder).arg(suffix);
         }

@@ -7,9 +7,10 @@ use retake_proto::{Hold, QueueSettings};
 
 use super::{
     Commit, Store,
-    commit::Verb,
     keys::{self, Table, meta},
-    parse, read, unstamp,
+    parse, replies,
+    section::Verb,
+    unstamp,
 };
 use crate::{
     clock::Micros,
@@ -100,7 +101,7 @@ impl Store {
 
     pub async fn groups(&self, queue: &str, names: &[&str]) -> Vec<Stamped<Group>> {
         let records = self.ask("HMGET", &self.keys.table(queue, Table::Groups), |it| _ = it.arg(names)).await;
-        read::strings(records).map(Stamped::decode).collect()
+        replies::strings(records).map(Stamped::decode).collect()
     }
 
     /// Reads no more of the line than `room`, or than `concurrency` leaves room for.
@@ -110,7 +111,7 @@ impl Store {
         call.arg(room).arg(timers).arg(concurrency.unwrap_or(0));
         let (time, meta, running, plain, next_timer, (in_line, goes_on), packed): (_, _, _, _, _, _, Vec<u8>) =
             parse(self.link.run(&call, Durability::Local).await);
-        let [names, records] = read::unpack(&packed);
+        let [names, records] = replies::unpack(&packed);
         let names = names.into_iter().map(|name| Key::from_utf8(name.unwrap_or_default()).unwrap_or_default());
         let groups = names.zip(records.into_iter().map(Stamped::decode)).collect();
         Line { time, meta: Meta::decode(meta), running, plain, next_timer, groups, in_line, goes_on }
@@ -126,7 +127,7 @@ impl Store {
             call.arg(keys::lane_prefix(group, priority)).arg(count);
         }
         let found: Vec<Value> = self.link.run(&call, Durability::Local).await.into_sequence().unwrap_or_default();
-        found.into_iter().map(|members| read::strings(members).flatten().collect()).collect()
+        found.into_iter().map(|members| replies::strings(members).flatten().collect()).collect()
     }
 }
 

@@ -57,9 +57,9 @@ pub enum Table {
     Letters,
     /// Hash: the fields in `meta`, and the count of held groups under the name of each `Hold`.
     Meta,
-    /// Hash: orchestrator → its latest commit, `<orchestrator>-` → the one which that followed, and `<orchestrator>!` →
-    /// its latest that was refused. These make a commit safe to send twice. Under `floor`, the one
-    /// that has the queue to itself for a moment, having lost too many races.
+    /// Hash that makes a commit safe to send twice: orchestrator → its latest commit, with `0` or `1` after the name →
+    /// what its latest two claimed, and with `!` → its latest that was refused. Under `floor`, the orchestrator that
+    /// has the queue to itself for a moment, having lost too many races.
     Callers,
     /// Hash: ticket → whether it is used, while a schedule starts a job here.
     Tickets,

@@ -9,8 +9,10 @@ pub mod keys;
 mod leases;
 mod playbooks;
 mod read;
+mod replies;
 mod scan;
 mod schedules;
+mod section;
 mod survey;
 pub mod throughput;
 mod tickets;
@@ -27,6 +29,7 @@ pub use leases::{Pulse, Stream};
 use prost::Message;
 pub use read::Range;
 use redis::{Cmd, FromRedisValue, Value};
+pub use scan::Records;
 pub use schedules::StoredSchedule;
 pub use survey::Survey;
 

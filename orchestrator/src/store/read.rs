@@ -3,12 +3,11 @@
 use std::sync::LazyLock;
 
 use prost::Message;
-use redis::Value;
 
 use super::{
     Store,
     keys::{self, Table},
-    unstamp,
+    replies,
 };
 use crate::{
     clock::Micros,
@@ -51,7 +50,7 @@ impl Store {
         for keys in keys.chunks(KEYS_PER_READ) {
             let mut call = READ.call(&[Table::Specs, Table::States].map(|table| self.keys.table(queue, table)));
             keys.iter().for_each(|key| _ = call.arg(key.as_str()));
-            found.extend(jobs(queue, self.link.run(&call, Durability::Local).await));
+            found.extend(replies::jobs(queue, self.link.run(&call, Durability::Local).await));
         }
         found
     }
@@ -112,44 +111,6 @@ impl Store {
             return Vec::new();
         }
         let values = self.ask("HMGET", hash, |it| _ = it.arg(fields)).await;
-        strings(values).map(|value| M::decode(&*value?).ok()).collect()
+        replies::strings(values).map(|value| M::decode(&*value?).ok()).collect()
     }
-}
-
-/// Jobs come packed in one string, which costs both ends far less than a reply with three for each.
-pub(super) fn jobs(queue: &str, answer: Value) -> Vec<Option<Job>> {
-    let Value::BulkString(packed) = answer else { return Vec::new() };
-    let [keys, specs, states] = unpack(&packed);
-    let restore = |key: Option<&[u8]>, spec: Option<&[u8]>, state: Option<&[u8]>| {
-        let key = Key::from_utf8(key?).ok()?;
-        let (Some((nonce, spec)), Some((revision, state))) =
-            (unstamp(spec?), state.map_or(Some(Default::default()), unstamp))
-        else {
-            tracing::error!(queue, ?key, "A job's record in Redis is damaged");
-            return None;
-        };
-        Some(Job::restore(JobId::new(queue, key), nonce, spec, revision, state))
-    };
-    keys.into_iter().zip(specs.into_iter().zip(states)).map(|(key, (spec, state))| restore(key, spec, state)).collect()
-}
-
-pub(super) fn unpack<const ARRAYS: usize>(mut packed: &[u8]) -> [Vec<Option<&[u8]>>; ARRAYS] {
-    [(); ARRAYS].map(|()| unpack_strings(&mut packed).unwrap_or_default())
-}
-
-/// One MessagePack array, in which whatever is no string is a `false` of one byte.
-fn unpack_strings<'a>(packed: &mut &'a [u8]) -> Option<Vec<Option<&'a [u8]>>> {
-    let count = rmp::decode::read_array_len(packed).ok()?;
-    Some(
-        (0..count)
-            .map(|_| rmp::decode::read_str_len(packed).ok().and_then(|size| packed.split_off(..size as usize)))
-            .collect(),
-    )
-}
-
-pub(super) fn strings(answer: Value) -> impl Iterator<Item = Option<Vec<u8>>> {
-    answer.into_sequence().unwrap_or_default().into_iter().map(|value| match value {
-        Value::BulkString(bytes) => Some(bytes),
-        _ => None,
-    })
 }

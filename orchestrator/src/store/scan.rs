@@ -1,12 +1,54 @@
-//! Reads a whole index, a little at a time.
+//! Reads a whole index and its jobs, a little at a time.
 
-use super::{Store, keys::Table};
-use crate::job::Key;
+use super::{Range, Store, keys::Table, replies};
+use crate::{
+    clock::Micros,
+    job::{Job, Key},
+};
 
 /// About how many members one call gives.
 const STRIDE: usize = 2_000;
 
+/// Jobs as they are stored, which takes a fraction of the memory: each one's key, spec and state.
+pub struct Records(Vec<(Key, Vec<u8>, Option<Vec<u8>>)>);
+
+impl Records {
+    pub fn size(&self) -> usize {
+        let bytes = self.0.iter().map(|(_, spec, state)| spec.len() + state.as_ref().map_or(0, Vec::len));
+        size_of_val(&self.0[..]) + bytes.sum::<usize>()
+    }
+
+    pub fn jobs(&self, queue: &str) -> impl Iterator<Item = Job> {
+        self.0
+            .iter()
+            .filter_map(move |(key, spec, state)| replies::job(queue, key.clone(), Some(spec), state.as_deref()))
+    }
+
+    pub fn keys(&self) -> Vec<Key> {
+        self.0.iter().map(|(key, ..)| key.clone()).collect()
+    }
+
+    pub fn retain(&mut self, queue: &str, wanted: impl Fn(&Job) -> bool) {
+        self.0.retain(|(key, spec, state)| {
+            replies::job(queue, key.clone(), Some(spec), state.as_deref()).is_some_and(|job| wanted(&job))
+        });
+        self.0.shrink_to_fit();
+    }
+}
+
 impl Store {
+    /// Those of the jobs that are there. Without a script this costs Redis half as much, but a job that is deleted and
+    /// submitted again meanwhile may get the earlier one's state. A commit's guards catch that, since states come first.
+    pub async fn page(&self, queue: &str, keys: &[Key]) -> Records {
+        let read = async |table| {
+            let fields = |command: &mut redis::Cmd| keys.iter().for_each(|key| _ = command.arg(key.as_str()));
+            replies::strings(self.ask("HMGET", &self.keys.table(queue, table), fields).await)
+        };
+        let (states, specs) = (read(Table::States).await, read(Table::Specs).await);
+        let records = keys.iter().zip(specs.zip(states));
+        Records(records.filter_map(|(key, (spec, state))| Some((key.clone(), spec?, state))).collect())
+    }
+
     /// Some members with their scores, in no order, and the next cursor. A scan starts and ends at cursor 0. It gives
     /// every member that stays in the index throughout, whatever else comes and goes, and may give one twice.
     pub async fn scan(&self, queue: &str, table: Table, cursor: u64) -> (Vec<(u64, Key)>, u64) {
@@ -14,5 +56,15 @@ impl Store {
         let (cursor, members): (u64, Vec<(String, f64)>) =
             self.ask("ZSCAN", &self.keys.table(queue, table), arguments).await;
         (members.into_iter().map(|(key, score)| (score as u64, key.into())).collect(), cursor)
+    }
+
+    /// Some of the jobs that ended by `until`, latest first, and the next `until` if there may be more. Far cheaper than
+    /// a scan, but only where scores stand still and few are equal.
+    pub async fn ended(&self, queue: &str, table: Table, until: Micros) -> (Vec<Key>, Option<Micros>) {
+        let edge = self.range(queue, Range { skip: STRIDE, ..Range::new(table, until, 0) }, 1).await;
+        let from = edge.first().map_or(0, |&(_, score)| score);
+        let arguments = |command: &mut redis::Cmd| _ = command.arg(until).arg(from).arg("BYSCORE").arg("REV");
+        let keys: Vec<String> = self.ask("ZRANGE", &self.keys.table(queue, table), arguments).await;
+        (keys.into_iter().map(Key::from).collect(), from.checked_sub(1))
     }
 }

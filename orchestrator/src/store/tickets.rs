@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{Commit, Store, commit::Verb, keys::Table, parse};
+use super::{Commit, Store, keys::Table, parse, section::Verb};
 use crate::link::{Durability, Script};
 
 static TICKET: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/ticket.lua")));

@@ -4,8 +4,8 @@ use prost::Message;
 
 use super::{
     Commit,
-    commit::Verb,
     keys::{self, Table},
+    section::Verb,
 };
 use crate::{
     clock::Micros,

@@ -1,13 +1,15 @@
 -- Applies one batch of writes to one queue, all or nothing, then claims jobs for workers.
 --
 -- KEYS  1 callers, 2 queued, 3 running, 4 specs, 5 states, 6 turns, 7 group timers, then those that the sections name.
--- ARGV  1 caller, 2 its sequence (16 digits), 3 mode: 'replay' only answers a commit that has already
---       run, 'insist' takes the floor on a conflict, and a sequence names the commit that must have run last;
---       4 hint channel, 5 hint header, 6 keys that the writes change, 7 revision, then sections:
---         'GUARD', key, n, n stamps in one string, n fields    each field must start with its stamp
---         command, key, n, n arguments
---         'CHOSEN', packed keys, time                          to claim, in place of the oldest due jobs and now
+-- ARGV  1 caller, 2 its sequence (16 digits), 3 mode: 'replay' only answers a commit that has already run, 'insist'
+--       takes the floor on a conflict, and 'behind<sequence>' names the commit that must have run last;
+--       4 hint channel, 5 hint header, 6 keys that the writes change, 7 revision, 8 the time of the claims if they
+--       get only chosen jobs; then sections:
+--         'GUARD', key, n, column of fields, n stamps in one string or one for all    each must start with its stamp
+--         command, key, n, column of arguments, and a second for HSET and ZADD
+--         'CHOSEN', key, n, column of job keys
 --         'CLAIM', most jobs, worker, what to append to each state before the time
+--       A column is 'EACH' and n values, 'ALL' and one value, or the place in ARGV of an earlier column's values.
 -- Returns {now, 'conflict', {{key, field}...}}, {now, 'wait'}, {now, 'skipped'} or
 --         {now, 'done', {ready jobs, next due time, its key, when groups need a look},
 --          the claimed jobs as read.lua packs them}.
@@ -34,14 +36,23 @@ local function fetch(key, fields)
   return #fields > 0 and call('HMGET', key, unpack(fields)) or {}
 end
 
-local memos = call('HMGET', KEYS[1], caller, caller .. '-', 'floor', caller .. '!')
-local latest, floor, follows = sub(memos[1] or '', 1, 16), memos[3], #mode == 16
-for i = 1, 2 do
-  if memos[i] and sub(memos[i], 1, 16) == sequence then
-    -- The write gives WAIT something to wait for on this connection.
-    call('HSET', KEYS[1], caller, memos[1])
-    local keys = cmsgpack.unpack(sub(memos[i], 17))
-    return { now, 'done', outlook(groups_due()), cmsgpack.pack(keys, fetch(KEYS[4], keys), fetch(KEYS[5], keys)) }
+local function done(ahead, keys, states)
+  return { now, 'done', ahead, cmsgpack.pack({ keys, fetch(KEYS[4], keys), states }) }
+end
+
+local memo, floor, refused = unpack(call('HMGET', KEYS[1], caller, 'floor', caller .. '!'))
+local latest, number = sub(memo or '0', 1, 16), tonumber(sequence)
+if tonumber(latest) >= number then
+  for _, claims in ipairs(call('HMGET', KEYS[1], caller .. '0', caller .. '1')) do
+    if claims and sub(claims, 1, 16) == sequence then
+      -- The write gives WAIT something to wait for on this connection.
+      call('HSET', KEYS[1], caller, memo)
+      local keys = {}
+      for key in string.gmatch(sub(claims, 17), '[^\255]+') do
+        keys[#keys + 1] = key
+      end
+      return done(outlook(groups_due()), keys, fetch(KEYS[5], keys))
+    end
   end
 end
 
@@ -51,27 +62,45 @@ local function refuse(...)
   return { now, ... }
 end
 
-if (tonumber(latest) or 0) > tonumber(sequence) or (tonumber(memos[4]) or 0) > tonumber(sequence) then
+if tonumber(latest) >= number or (tonumber(refused) or 0) > number then
   return { now, 'skipped' }
 elseif mode == 'replay' then
   return refuse('skipped')
-elseif memos[4] == sequence then
+elseif refused == sequence then
   return refuse('conflict', {})
-elseif (follows and mode ~= latest) or (floor and sub(floor, 17) ~= caller and tonumber(sub(floor, 1, 16)) > now) then
+elseif sub(mode, 1, 6) == 'behind' and sub(mode, 7) ~= latest then
+  return { now, 'wait' }
+elseif floor and sub(floor, 17) ~= caller and tonumber(sub(floor, 1, 16)) > now then
   return { now, 'wait' }
 end
 
-local at, conflicts = 8, {}
+local at = 9
+
+-- Gives the place of its first value, and the step from one to the next.
+local function column(count)
+  local form, first = ARGV[at], at + 1
+  at = first + (form == 'EACH' and count or form == 'ALL' and 1 or 0)
+  return tonumber(form) or first, form == 'ALL' and 0 or 1
+end
+
+local function section()
+  local name, key, count = ARGV[at], tonumber(ARGV[at + 1]), tonumber(ARGV[at + 2])
+  at = at + 3
+  return name, key, count, column(count)
+end
+
+local conflicts = {}
 while ARGV[at] == 'GUARD' do
-  local count, stamps = tonumber(ARGV[at + 2]), ARGV[at + 3]
-  local values = call('HMGET', KEYS[tonumber(ARGV[at + 1])], unpack(ARGV, at + 4, at + 3 + count))
+  local _, key, count, first = section()
+  local values, stamps = call('HMGET', KEYS[key], unpack(ARGV, first, first + count - 1)), ARGV[at]
+  local common = #stamps == 8 and stamps
   for i = 1, count do
     local value = values[i]
-    if (value and sub(value, 1, 8) or ABSENT) ~= sub(stamps, 8 * i - 7, 8 * i) then
-      conflicts[#conflicts + 1] = { tonumber(ARGV[at + 1]), ARGV[at + 3 + i] }
+    if (value and sub(value, 1, 8) or ABSENT) ~= (common or sub(stamps, 8 * i - 7, 8 * i)) then
+      conflicts[#conflicts + 1] = { key, ARGV[first + i - 1] }
     end
   end
-  at = at + 4 + count
+  at = at + 1
 end
 if #conflicts > 0 then
   if mode == 'insist' then
@@ -82,28 +111,35 @@ elseif floor then
   call('HDEL', KEYS[1], 'floor')
 end
 
-local first_write = at
-while ARGV[at] and ARGV[at] ~= 'CHOSEN' and ARGV[at] ~= 'CLAIM' do
-  local last = at + 2 + ARGV[at + 2]
-  call(ARGV[at], KEYS[tonumber(ARGV[at + 1])], unpack(ARGV, at + 3, last))
-  at = last + 1
+local first_write, words, keys = at, {}, {}
+while ARGV[at] and ARGV[at] ~= 'CLAIM' do
+  local name, key, count, left, left_step = section()
+  if name == 'HSET' or name == 'ZADD' then
+    local right, right_step = column(count)
+    for i = 2, 2 * count, 2 do
+      words[i - 1], words[i] = ARGV[left], ARGV[right]
+      left, right = left + left_step, right + right_step
+    end
+    call(name, KEYS[key], unpack(words, 1, 2 * count))
+  elseif name == 'CHOSEN' then
+    keys = { unpack(ARGV, left, left + count - 1) }
+  else
+    call(name, KEYS[key], unpack(ARGV, left, left + count - 1))
+  end
 end
 local wrote, groups = at > first_write, groups_due()
 
-local keys, claim_time = nil, struct.pack('<I8', now)
-if ARGV[at] == 'CHOSEN' then
-  keys, claim_time, at = cmsgpack.unpack(ARGV[at + 1]), ARGV[at + 2], at + 3
-end
+local is_chosen = ARGV[8] ~= ''
+local claim_time = is_chosen and ARGV[8] or struct.pack('<I8', now)
 local claimants, wanted = {}, 0
 while ARGV[at] do
   local most, suffix = tonumber(ARGV[at + 1]), ARGV[at + 3] .. claim_time
   claimants[#claimants + 1] = { most = most, worker = ARGV[at + 2], suffix = suffix, first_state = revision .. suffix }
   wanted, at = wanted + most, at + 4
 end
-if not keys then
-  -- Where groups are in line, only the orchestrator can say whose turn it is.
-  local may_claim = wanted > 0 and (groups == 0 or groups > now)
-  keys = may_claim and call('ZRANGE', KEYS[2], '-inf', now, 'BYSCORE', 'LIMIT', '0', wanted) or {}
+-- Where groups are in line, only the orchestrator can say whose turn it is.
+if wanted > 0 and not is_chosen and (groups == 0 or groups > now) then
+  keys = call('ZRANGE', KEYS[2], '-inf', now, 'BYSCORE', 'LIMIT', '0', wanted)
   if #keys > 0 then
     call('ZREMRANGEBYRANK', KEYS[2], '0', #keys - 1)
   end
@@ -111,28 +147,27 @@ end
 
 local states = fetch(KEYS[5], keys)
 if #keys > 0 then
-  local records, members, turn, count = {}, {}, 0, #claimants
+  local workers, turn, count = {}, 0, #claimants
   for i = 1, #keys do
     repeat turn = turn % count + 1 until claimants[turn].most > 0
-    local claimant, key, state = claimants[turn], keys[i], states[i]
+    local claimant, state = claimants[turn], states[i]
     state = state and revision .. sub(state, 9) .. claimant.suffix or claimant.first_state
-    claimant.most, states[i] = claimant.most - 1, state
-    records[2 * i - 1], members[2 * i - 1] = key, claimant.worker
-    records[2 * i], members[2 * i] = state, key
+    claimant.most, states[i], workers[i] = claimant.most - 1, state, claimant.worker
+    words[2 * i - 1], words[2 * i] = keys[i], state
   end
-  call('HSET', KEYS[5], unpack(records))
-  call('ZADD', KEYS[3], unpack(members))
+  call('HSET', KEYS[5], unpack(words, 1, 2 * #keys))
+  for i = 1, #keys do
+    words[2 * i - 1], words[2 * i] = workers[i], keys[i]
+  end
+  call('ZADD', KEYS[3], unpack(words, 1, 2 * #keys))
 end
 
-local ahead, memo = outlook(groups), sequence .. cmsgpack.pack(keys)
+local ahead, claimed = outlook(groups), table.concat(keys, SEPARATOR)
+local slot = sub(memo or '', 17) == '0' and '1' or '0'
 -- Also when nothing else is written: an answer may rest on an earlier write, which WAIT then covers.
-if follows then
-  call('HSET', KEYS[1], caller, memo, caller .. '-', memos[1])
-else
-  call('HSET', KEYS[1], caller, memo)
-end
+call('HSET', KEYS[1], caller, sequence .. slot, caller .. slot, sequence .. claimed)
 if wrote or #keys > 0 then
-  local changed = ARGV[6] .. table.concat(keys, SEPARATOR)
-  redis.pcall('PUBLISH', ARGV[4], struct.pack('<I8I8', ahead[2], groups) .. ARGV[5] .. changed .. SEPARATOR .. ahead[3])
+  local times = struct.pack('<I8I8', ahead[2], groups)
+  redis.pcall('PUBLISH', ARGV[4], times .. ARGV[5] .. ARGV[6] .. claimed .. SEPARATOR .. ahead[3])
 end
-return { now, 'done', ahead, cmsgpack.pack(keys, fetch(KEYS[4], keys), states) }
+return done(ahead, keys, states)

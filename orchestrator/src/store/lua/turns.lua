@@ -3,7 +3,7 @@
 -- KEYS  1 meta, 2 groups, 3 turns, 4 group timers, 5 queued, 6 running.
 -- ARGV  1 the most in line, 2 the most with a timer, 3 the most running jobs (0: any number).
 -- Returns {now, meta, running jobs, {ready, next due time} of queued, next timer, {how many are listed as in
---         line, whether the line goes on}, names and records as two MessagePack arrays}.
+--         line, whether the line goes on}, names and records as two arrays in MessagePack}.
 --         The names are the default group's, those in line, then the rest.
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
@@ -25,4 +25,4 @@ end
 
 local queued = { redis.call('ZCOUNT', KEYS[5], '-inf', now), lowest(KEYS[5]) }
 local records = redis.call('HMGET', KEYS[2], unpack(names))
-return { now, redis.call('HGETALL', KEYS[1]), running, queued, lowest(KEYS[4]), line, cmsgpack.pack(names, records) }
+return { now, redis.call('HGETALL', KEYS[1]), running, queued, lowest(KEYS[4]), line, cmsgpack.pack({ names, records }) }

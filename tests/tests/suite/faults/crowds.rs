@@ -61,6 +61,8 @@ async fn work_off(settings: QueueSettings, job: impl Fn(usize) -> NewJob) -> u32
     // Each orchestrator is given every job.
     let jobs = || (0..JOBS).map(|i| job(i).key(i.to_string()).input(i).retry(Retry::attempts(2).delay(ms(1))));
     let clients = [stack.server.client(), other.client()].map(|client| client.patience(ms(90_000)));
+    // Only a commit that follows another says this, with the first digit of that one's time.
+    let lost = proxies[0].lose_reply_to(b"behind1");
     let faults = async {
         for fault in 1..2 * JOBS / RUNS_PER_FAULT {
             within("more runs", progress.wait_for(|&runs| runs >= fault * RUNS_PER_FAULT)).await.unwrap();
@@ -71,14 +73,13 @@ async fn work_off(settings: QueueSettings, job: impl Fn(usize) -> NewJob) -> u32
         }
     };
     let (submitted, ()) = tokio::join!(join_all(clients.iter().map(|client| client.submit_all(jobs()))), faults);
+    lost.await;
     submitted.into_iter().flatten().for_each(|submitted| _ = submitted.unwrap());
     stack.until_count(QUEUE, JobState::Succeeded, JOBS as u64).await;
 
     let stored: Vec<_> = stack.client.list(JobFilter::default()).try_collect().await.unwrap();
     assert_eq!((stored.len(), stored.iter().find(|job| job.attempt_count != 2)), (JOBS, None));
     assert_eq!(record.attempts.lock().unwrap().iter().enumerate().find(|(_, ran)| **ran != [1, 2]), None);
-    let callers: Vec<String> = stack.redis.query(&["HKEYS", &format!("retake:q:{{{QUEUE}}}:callers")]).await;
-    assert!(callers.iter().any(|caller| caller.ends_with('-')), "no commit followed another: {callers:?}");
     assert!(!stack.redis.query::<bool>(&["EXISTS", &format!("retake:q:{{{QUEUE}}}:groups")]).await, "a place leaked");
     record.groups.lock().unwrap().iter().map(|&(_, most)| most).max().unwrap()
 }
