@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use retake_proto::{Receipt, StopReason};
+use tokio::sync::oneshot;
 
 use super::{
     Action, Answer, Reply, Request, Runner,
@@ -25,7 +26,8 @@ impl Runner {
         sent: Micros,
     ) {
         self.observer.committed(&batch, &committed.claimed, sent);
-        self.finish(batch);
+        let callers = self.finish(batch);
+        answer(callers, !committed.claimed.is_empty());
         self.head.set(committed.outlook);
         self.next_round = if self.limits.restrict() { 0 } else { committed.groups_due };
         self.hand_out(committed.claimed, reservations);
@@ -33,11 +35,15 @@ impl Runner {
         self.chores.extend(self.holdings.flush().iter().filter_map(|job| Request::report_for(job, Report::Release)));
     }
 
-    fn finish(&mut self, batch: Batch) {
-        let mut again = Vec::new();
+    /// Gives the answers that callers are waiting for.
+    fn finish(&mut self, batch: Batch) -> Vec<(oneshot::Sender<Answer>, Answer)> {
+        let (mut again, mut callers) = (Vec::new(), Vec::new());
         for entry in batch.entries {
             match entry.answer.filter(|_| !batch.drafts[entry.draft].withdrawn) {
-                Some(answer) => self.reply(entry.request, answer),
+                Some(answer) => match entry.request.reply {
+                    Reply::Caller(caller) => callers.push((caller, answer)),
+                    _ => self.reply(entry.request, answer),
+                },
                 None => again.push(entry.request),
             }
         }
@@ -45,6 +51,7 @@ impl Runner {
         for (key, draft) in batch.drafts.into_iter().filter(|(_, draft)| !draft.withdrawn) {
             self.publish(&key, draft);
         }
+        callers
     }
 
     pub(super) fn ask_again(&mut self, requests: Vec<Request>) {
@@ -113,5 +120,19 @@ impl Runner {
                 self.chores.push_back(Request::new(job.id.key.clone(), Event::Claimed { lease: *lease }, assign));
             }
         }
+    }
+}
+
+fn answer(callers: Vec<(oneshot::Sender<Answer>, Answer)>, has_assignments: bool) {
+    let must_yield = has_assignments && !callers.is_empty();
+    let send = || callers.into_iter().for_each(|(caller, answer)| _ = caller.send(answer));
+    if must_yield {
+        // A job starts sooner if its assignment is written first, and that takes more tasks than an answer does.
+        tokio::spawn(async {
+            tokio::task::yield_now().await;
+            send();
+        });
+    } else {
+        send();
     }
 }
