@@ -24,12 +24,12 @@ pub struct Submitted {
 
 /// A spec with a key, which makes it safe to send twice.
 pub(crate) struct Keyed {
-    spec: JobSpec,
+    spec: Box<JobSpec>,
     generated: bool,
 }
 
-impl From<JobSpec> for Keyed {
-    fn from(mut spec: JobSpec) -> Self {
+impl From<Box<JobSpec>> for Keyed {
+    fn from(mut spec: Box<JobSpec>) -> Self {
         let generated = spec.key.is_empty();
         if generated {
             spec.key = random_key();
@@ -76,7 +76,7 @@ impl Batch {
 }
 
 async fn send_once(caller: &Caller, jobs: Vec<&Keyed>) -> Vec<Result<Submitted>> {
-    let request = SubmitJobsRequest { jobs: jobs.iter().map(|job| job.spec.clone()).collect() };
+    let request = SubmitJobsRequest { jobs: jobs.iter().map(|job| (*job.spec).clone()).collect() };
     let mut answers = match caller.jobs().submit_jobs(request).await {
         Ok(response) => response.into_inner().results.into_iter(),
         Err(status) => return vec![Err(caller.error(&status)); jobs.len()],
@@ -96,7 +96,7 @@ mod tests {
     use super::*;
 
     fn job(bytes: usize) -> Keyed {
-        JobSpec { input: "1".repeat(bytes), ..JobSpec::default() }.into()
+        Box::new(JobSpec { input: "1".repeat(bytes), ..JobSpec::default() }).into()
     }
 
     #[test]

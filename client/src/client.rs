@@ -54,7 +54,7 @@ impl Client {
 
     /// Returns once the job is stored. Concurrent submits share a call; a lone one waits for no other.
     pub async fn submit(&self, job: impl Into<NewJob>) -> Result<Submitted> {
-        self.merger.submit(job.into().into_spec()?.into()).await
+        self.merger.submit(job.into().checked()?.into()).await
     }
 
     /// Submits any number of jobs, in order, and gives each its own result.
@@ -62,7 +62,7 @@ impl Client {
         let mut checks = Vec::new();
         let (mut batches, mut batch) = (Vec::new(), Batch::default());
         for job in jobs {
-            checks.push(job.into().into_spec().map(|spec| {
+            checks.push(job.into().checked().map(|spec| {
                 if let Some(job) = batch.offer(spec.into()) {
                     batches.push(mem::take(&mut batch));
                     batch.offer(job);

@@ -10,7 +10,7 @@ use serde::Serialize;
 /// A job to submit. A mistake in it is reported by the submit.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct NewJob(Result<JobSpec, Invalid>);
+pub struct NewJob(Result<Box<JobSpec>, Invalid>);
 
 impl NewJob {
     /// A job for the function that a worker offers under this name.
@@ -33,7 +33,7 @@ impl NewJob {
     }
 
     fn with(mut self, change: impl FnOnce(&mut JobSpec)) -> Self {
-        _ = self.0.as_mut().map(change);
+        _ = self.0.as_deref_mut().map(change);
         self
     }
 
@@ -106,6 +106,11 @@ impl NewJob {
 
     /// Refuses only what is not worth sending; the orchestrator checks the rest.
     pub fn into_spec(self) -> Result<JobSpec, Invalid> {
+        self.checked().map(|spec| *spec)
+    }
+
+    /// In a box, since a submit moves it many times.
+    pub(crate) fn checked(self) -> Result<Box<JobSpec>, Invalid> {
         let spec = self.0?;
         limits::check_size("input", spec.input.len(), limits::PAYLOAD)?;
         Ok(spec)
@@ -114,6 +119,6 @@ impl NewJob {
 
 impl From<JobSpec> for NewJob {
     fn from(spec: JobSpec) -> Self {
-        Self(Ok(spec))
+        Self(Ok(Box::new(spec)))
     }
 }

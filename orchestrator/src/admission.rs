@@ -32,6 +32,7 @@ static CHECKED_PLAYBOOKS: LazyLock<Cache<u128, Arc<JobSpec>>> = LazyLock::new(||
 /// Serves the specs of one request.
 pub struct Admission<'a> {
     store: &'a Store,
+    now: Micros,
     for_children: bool,
     stored: HashMap<String, Option<Arc<Source>>>,
     /// The latest `when` that passed: a batch's jobs tend to share one.
@@ -60,7 +61,13 @@ struct Source {
 
 impl<'a> Admission<'a> {
     pub fn new(store: &'a Store) -> Self {
-        Self { store, for_children: false, stored: HashMap::default(), condition: String::new() }
+        Self {
+            store,
+            now: store.clock.now(),
+            for_children: false,
+            stored: HashMap::default(),
+            condition: String::new(),
+        }
     }
 
     /// A child's playbook text is its worker's own business, and is not checked.
@@ -74,7 +81,7 @@ impl<'a> Admission<'a> {
 
     /// As [`admit`](Self::admit), for a caller that tells rejections apart.
     pub async fn examine(&mut self, mut options: JobSpec) -> Result<Admitted, Rejection> {
-        check(&options, self.store.clock.now())?;
+        check(&options, self.now)?;
         self.check_retry(&options).map_err(|invalid| invalid.within("retry"))?;
         let [mut queue, key, input] = [&mut options.queue, &mut options.key, &mut options.input].map(std::mem::take);
         let trace = traceparent::parse(&std::mem::take(&mut options.traceparent)).as_ref().map(Trace::under);

@@ -25,11 +25,11 @@ const SETS: [Table; 12] = [
     Table::GroupTimers,
     Table::Cancelling,
     Table::Waiting,
+    Table::Alarms,
+    Table::Outbox,
     Table::Succeeded,
     Table::Failed,
     Table::Cancelled,
-    Table::Alarms,
-    Table::Outbox,
 ];
 
 pub struct Survey {

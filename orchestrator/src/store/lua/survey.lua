@@ -1,6 +1,7 @@
 -- Sums up one queue, and forgets orchestrators that have not written to it for ten minutes.
 --
--- KEYS  1 callers, 2 meta, 3 queued, 4 running, 5 ranked, then other sorted sets.
+-- KEYS  1 callers, 2 meta, 3 queued, 4 running, 5 ranked, then other sorted sets, of which the last three are
+--       the jobs that have ended.
 -- Returns {now, meta, ready jobs, {{size, lowest score} for each of KEYS 3...}, {{worker, its jobs}...}}.
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
@@ -16,9 +17,9 @@ local function score_at(key, rank)
   return tonumber(redis.call('ZRANGE', key, rank, rank, 'WITHSCORES')[2])
 end
 
-local sets = {}
+local sets, is_idle = {}, redis.call('EXISTS', unpack(KEYS, 3, #KEYS - 3)) == 0
 for i = 3, #KEYS do
-  local size = redis.call('ZCARD', KEYS[i])
+  local size = is_idle and i <= #KEYS - 3 and 0 or redis.call('ZCARD', KEYS[i])
   sets[i - 2] = { size, size > 0 and score_at(KEYS[i], 0) or 0 }
 end
 
@@ -29,5 +30,5 @@ while rank < sets[2][1] do
   workers[#workers + 1], rank = { worker, held }, rank + held
 end
 
-local ready = redis.call('ZCOUNT', KEYS[3], '-inf', now) + redis.call('ZCOUNT', KEYS[5], '-inf', now)
+local ready = is_idle and 0 or redis.call('ZCOUNT', KEYS[3], '-inf', now) + redis.call('ZCOUNT', KEYS[5], '-inf', now)
 return { now, redis.call('HGETALL', KEYS[2]), ready, sets, workers }
