@@ -23,7 +23,7 @@ impl Failures {
         let table = (["JOBS", "QUEUE", "ERROR TYPE", "LATEST", "MESSAGE"], row);
         print_rows(self.client.json.then_some("ListFailuresResponse.Group"), &groups, table, "No failed jobs match.")?;
         if unexamined > 0 {
-            note(format_args!("These are a sample: {unexamined} more failed jobs were not looked at."));
+            note(format_args!("These are of the latest failures: {unexamined} older failed jobs were not looked at."));
         }
         Ok(Exit::Success)
     }

@@ -60,8 +60,9 @@ pub struct Commit {
 pub enum Verdict {
     Done(Committed),
     /// Nothing was written, because these jobs, or else a group or the queue itself, are not as the guards expect.
+    /// It names no job either if an earlier copy was refused.
     Conflict(Vec<Key>),
-    /// Nothing was written, because Redis is full.
+    /// Nothing was written, because Redis is full, or a later commit has taken this one's place.
     Full,
 }
 

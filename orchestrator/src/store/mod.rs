@@ -31,6 +31,7 @@ pub use read::Range;
 use redis::{Cmd, FromRedisValue, Value};
 pub use scan::Records;
 pub use schedules::StoredSchedule;
+pub use section::MOST_ROWS;
 pub use survey::Survey;
 
 use crate::{

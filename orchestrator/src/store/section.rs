@@ -9,7 +9,7 @@ use super::keys::Table;
 use crate::link::Call;
 
 /// Lua's `unpack` fails at 8,000 values.
-const MOST_ROWS: usize = 2_000;
+pub const MOST_ROWS: usize = 2_000;
 
 /// In the order in which they run: a batch never removes what it has added.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -17,6 +17,7 @@ use crate::{
 
 static SURVEY: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/survey.lua")));
 
+/// The script knows the first three and the last three by their place.
 const SETS: [Table; 12] = [
     Table::Queued,
     Table::Running,

@@ -1,15 +1,16 @@
 -- Applies one batch of writes to one queue, all or nothing, then claims jobs for workers.
 --
 -- KEYS  1 callers, 2 queued, 3 running, 4 specs, 5 states, 6 turns, 7 group timers, then those that the sections name.
--- ARGV  1 caller, 2 its sequence (16 digits), 3 mode: 'replay' only answers a commit that has already run, 'insist'
---       takes the floor on a conflict, and 'behind<sequence>' names the commit that must have run last;
+-- ARGV  1 caller, 2 its sequence (16 digits), 3 mode: 'replay' answers a commit that has run and refuses any other,
+--       'insist' takes the floor on a conflict, and 'behind<sequence>' names the commit that must have run last;
 --       4 hint channel, 5 hint header, 6 keys that the writes change, 7 revision, 8 the time of the claims if they
 --       get only chosen jobs; then sections:
 --         'GUARD', key, n, column of fields, n stamps in one string or one for all    each must start with its stamp
 --         command, key, n, column of arguments, and a second for HSET and ZADD
 --         'CHOSEN', key, n, column of job keys
 --         'CLAIM', most jobs, worker, what to append to each state before the time
---       A column is 'EACH' and n values, 'ALL' and one value, or the place in ARGV of an earlier column's values.
+--       A column is 'EACH' and n values, or the place in ARGV of an earlier column's values. Where there are two, it
+--       may also be 'ALL' and one value.
 -- Returns {now, 'conflict', {{key, field}...}}, {now, 'wait'}, {now, 'skipped'} or
 --         {now, 'done', {ready jobs, next due time, its key, when groups need a look},
 --          the claimed jobs as read.lua packs them}.

@@ -34,7 +34,8 @@ async fn fail_once(record: Arc<Record>, context: Context, job: usize) -> Result<
     count_running(1);
     record.attempts.lock().unwrap()[job].push(context.attempt());
     record.runs.send_modify(|runs| *runs += 1);
-    tokio::task::yield_now().await;
+    // The job's work: long enough to overlap with another of its group that starts too soon.
+    tokio::time::sleep(ms(30)).await;
     count_running(-1);
     if context.attempt() == 1 { Err(Failure::transient("not yet")) } else { Ok(()) }
 }

@@ -1,6 +1,7 @@
 //! The promises hold when Retake's own parts fail.
 
 mod crowds;
+mod late_commits;
 mod outages;
 mod overload;
 mod redis_setups;
