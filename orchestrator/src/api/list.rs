@@ -73,10 +73,10 @@ impl Api {
         for queue in queues {
             let survey = self.replica.store.survey(&queue).await;
             let after = after.filter(|after| after.queue == queue);
-            let ranges: Vec<_> = states.iter().flat_map(|&state| ranges(state, survey.time)).collect();
-            for (stage, range) in ranges.into_iter().enumerate().skip(after.map_or(0, |after| after.stage)) {
-                let after = after.filter(|after| after.stage == stage);
-                if survey.size(range.table) > 0 && self.scan(filter, (&queue, stage, range), after, page).await {
+            for (stage, &state) in states.iter().enumerate().skip(after.map_or(0, |after| after.stage)) {
+                let (after, ranges) = (after.filter(|after| after.stage == stage), ranges(state, survey.time));
+                let has_jobs = ranges.iter().any(|range| survey.size(range.table) > 0);
+                if has_jobs && self.scan(filter, (&queue, stage, ranges), after, page).await {
                     return;
                 }
             }
@@ -87,25 +87,27 @@ impl Api {
     async fn scan(
         &self,
         filter: &JobFilter,
-        index: (&str, usize, Range),
+        index: (&str, usize, Vec<Range>),
         after: Option<&Cursor>,
         page: &mut Page,
     ) -> bool {
-        let (store, (queue, stage, mut range)) = (&self.replica.store, index);
-        let backwards = range.to < range.from;
+        let (store, (queue, stage, mut ranges)) = (&self.replica.store, index);
+        let Range { from, to, .. } = ranges[0];
+        let backwards = to < from;
         if let Some(after) = after {
-            range.from = if backwards { after.score.max(range.to) } else { after.score.clamp(range.from, range.to) };
+            let from = if backwards { after.score.max(to) } else { after.score.clamp(from, to) };
+            ranges.iter_mut().for_each(|range| range.from = from);
         }
         // Equal scores are in order of key.
         let is_new = |key: &Key, score| {
             after
                 .is_none_or(|after| score != after.score || if backwards { *key < after.key } else { *key > after.key })
         };
+        let mut chunk = page.size + 2;
         loop {
-            let chunk = if range.skip == 0 { page.size + 2 } else { LARGEST_PAGE };
-            let members = store.range(queue, range, chunk).await;
-            range.skip += chunk;
-            let is_last = members.len() < chunk;
+            let mut members = store.merged(queue, &mut ranges, chunk).await;
+            let is_last = members.len() < std::mem::replace(&mut chunk, LARGEST_PAGE);
+            members.dedup();
             let (keys, scores): (Vec<_>, Vec<_>) =
                 members.into_iter().filter(|(key, score)| is_new(key, *score)).unzip();
             for ((job, key), score) in store.jobs(queue, &keys).await.into_iter().zip(keys).zip(scores) {
@@ -151,16 +153,15 @@ impl Api {
     }
 }
 
-/// Jobs that have yet to end come in order of due time, those with a group or a priority apart, and the rest latest first.
-fn ranges(state: JobState, now: Micros) -> impl Iterator<Item = Range> {
+/// Jobs that have yet to end come in order of due time, and the rest latest first.
+fn ranges(state: JobState, now: Micros) -> Vec<Range> {
     let (from, to) = match state {
         JobState::Ready => (0, now),
         JobState::Scheduled => (now + 1, LATEST_SCORE),
         _ if state.has_ended() => (LATEST_SCORE, 0),
         _ => (0, LATEST_SCORE),
     };
-    let ranked = (Table::of(state) == Table::Queued).then_some(Table::Ranked);
-    [Table::of(state)].into_iter().chain(ranked).map(move |table| Range::new(table, from, to))
+    Table::all_of(state).into_iter().map(|table| Range::new(table, from, to)).collect()
 }
 
 impl Cursor {

@@ -12,7 +12,7 @@ use tonic::Request;
 
 use super::{Api, Rpc};
 use crate::{
-    clock::timestamp,
+    clock::{Micros, NEVER, timestamp},
     job::Job,
     queue::{DEFAULT_RETENTION, Message},
     rules::Refusal,
@@ -62,7 +62,7 @@ impl Api {
         let mut settings = survey.meta.settings.record;
         settings.retention.get_or_insert(time::to_proto(Duration::from_micros(DEFAULT_RETENTION)));
         settings.failed_retention = settings.failed_expiry();
-        let oldest = survey.earliest(Table::Queued).min(survey.earliest(Table::Ranked));
+        let oldest = Table::all_of(JobState::Ready).into_iter().map(|it| survey.earliest(it)).fold(NEVER, Micros::min);
         let oldest_ready_time = (oldest <= survey.time).then(|| timestamp(oldest));
 
         let limit = queue_hold(&survey).filter(|&hold| hold == Hold::Paused || oldest_ready_time.is_some());

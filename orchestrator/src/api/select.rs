@@ -2,6 +2,7 @@
 
 use foldhash::HashSet;
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+use indexmap::IndexSet;
 use retake_proto::{Invalid, JobFilter, JobState};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tonic::Status;
@@ -130,9 +131,7 @@ impl Api {
 
     /// Jobs move between the indexes while these are read, so they are read until no further job turns up.
     async fn select_open(&self, selection: &Selection<'_>, queue: &str, pages: &mut Vec<Page>) -> Result<(), Status> {
-        let mut tables: Vec<_> = selection.states.iter().map(|&state| Table::of(state)).collect();
-        tables.dedup();
-        tables.extend(tables.contains(&Table::Queued).then_some(Table::Ranked));
+        let tables: IndexSet<_> = selection.states.iter().flat_map(|&state| Table::all_of(state)).collect();
         let mut seen = HashSet::default();
         loop {
             let mut unseen = Vec::new();

@@ -2,7 +2,6 @@
 
 use askama::Template;
 use axum::response::Response;
-use rand::distr::{Alphanumeric, SampleString};
 use retake_proto::{
     Invalid, JobSpec, RetryPolicy, SubmitJobRequest,
     job_service_server::JobService,
@@ -46,7 +45,7 @@ pub async fn send(visit: Visit, fields: Fields) -> Response {
 
 impl<'a> Form<'a> {
     fn new(fields: &'a Fields, problem: &'a str) -> Self {
-        Self { fields, spare_key: Alphanumeric.sample_string(&mut rand::rng(), 16), problem }
+        Self { fields, spare_key: retake_proto::random_key(), problem }
     }
 }
 

@@ -3,6 +3,7 @@
 mod blob;
 mod id;
 pub mod log;
+mod shelf;
 pub mod trace;
 
 #[allow(clippy::large_enum_variant)]
@@ -16,6 +17,7 @@ pub use blob::{Part, Payload, text};
 pub use id::{JobId, Key, Token};
 use record::{Blob, Child, Spec, Standing, State, Why};
 use retake_proto::{Error, JobSpec, JobState, job_spec::Start, policy::Policy};
+pub use shelf::HORIZON;
 
 use crate::clock::{Micros, duration_micros, timestamp, timestamp_micros};
 
@@ -32,7 +34,11 @@ pub struct Job {
 
 impl Job {
     pub fn new(id: JobId, nonce: u64, spec: Spec) -> Self {
-        Self::restore(id, nonce, spec, 0, State::default())
+        let mut job = Self::restore(id, nonce, spec, 0, State::default());
+        if job.belongs_on_shelf(job.spec.create_time) {
+            (Arc::make_mut(&mut job.spec).shelved, job.state.shelved) = (true, true);
+        }
+        job
     }
 
     /// A job from its records. A state that the rules have never written takes its start from the spec.
@@ -42,6 +48,7 @@ impl Job {
             job.state.since = job.first_due();
             job.state.deadline = job.deadline_from(job.state.since);
             job.state.alarm = job.state.deadline;
+            job.state.shelved = job.spec.shelved;
         }
         job
     }

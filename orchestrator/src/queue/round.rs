@@ -13,7 +13,7 @@ use crate::{
     clock::Micros,
     job::{Key, record::Gate},
     store::{self, Commit, Line, Range, Stamped, keys::Table},
-    turns::{self, FOREVER, Limits, Turn},
+    turns::{self, Limits, Turn},
 };
 
 const TIMERS_PER_ROUND: usize = 512;
@@ -171,13 +171,22 @@ impl Runner {
 
 impl Round {
     fn plan(line: Line, limits: &Limits, slots: u32) -> Self {
-        let Line { time, meta, running, plain: (plain_ready, plain_due), next_timer, groups, in_line, goes_on } = line;
+        let Line {
+            time,
+            meta,
+            running,
+            plain: (plain_ready, plain_due, has_plain_jobs),
+            next_timer,
+            groups,
+            in_line,
+            goes_on,
+        } = line;
         let listed: Vec<_> = groups.iter().skip(1).take(in_line).map(|(name, _)| name.clone()).collect();
         let mut ledger = Ledger::default();
         ledger.add(groups);
         let default = &mut ledger.accounts[DEFAULT_GROUP].group;
         (default.running, default.served) = (meta.ungrouped(running), meta.gate.record.default_served);
-        default.has_plain_jobs = plain_due < FOREVER;
+        default.has_plain_jobs = has_plain_jobs;
         ledger.settle(limits, meta.gate.record.turns, time);
 
         let allowance = limits.for_queue(&meta.gate.record, running, time);

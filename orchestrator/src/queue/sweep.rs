@@ -1,4 +1,4 @@
-//! What a runner does unasked: timeouts, retention, and an audit for whatever a crash or a lost
+//! What a runner does unasked: timeouts, the shelf, retention, and an audit for whatever a crash or a lost
 //! hint left undone.
 
 use retake_proto::{JobState, QueueSettings};
@@ -7,7 +7,7 @@ use super::{Message, Reply, Request, Runner};
 use crate::{
     clock::{Micros, NEVER, SECOND, duration_micros},
     job::{
-        Job, Token,
+        HORIZON, Job, Token,
         record::{Claim, Letter},
     },
     outbox,
@@ -20,8 +20,8 @@ pub const DEFAULT_RETENTION: Micros = 24 * 3600 * SECOND;
 
 const BUSY_AUDIT_INTERVAL: Micros = 5 * SECOND;
 const IDLE_AUDIT_INTERVAL: Micros = 30 * SECOND;
-/// Expired jobs gather for this long, so that they too go in batches.
-const EXPIRY_SLACK: Micros = SECOND;
+/// Jobs that expire, or are to leave the shelf, gather for this long, so that they too go in batches.
+const SLACK: Micros = SECOND;
 /// Jobs of one kind in one sweep. Submits and reports share the batch.
 const PAGE: usize = 256;
 const LETTERS_PER_AUDIT: usize = 1_024;
@@ -48,7 +48,8 @@ impl Schedule {
 
     pub fn note_job(&mut self, job: &Job, settings: &QueueSettings) {
         let needs_sweep_at = match retention(settings, job.state.parked()) {
-            Some(retention) => job.state.since + retention + EXPIRY_SLACK,
+            Some(retention) => job.state.since + retention + SLACK,
+            None if job.state.shelved => job.state.since - HORIZON + SLACK,
             None if job.state.alarm != 0 => job.state.alarm,
             None => NEVER,
         };
@@ -75,21 +76,32 @@ impl Runner {
 
         self.schedule.timers = survey.earliest(Table::Alarms);
         self.visit(&survey, Table::Alarms, survey.time, |_| Event::Tick).await;
+        self.visit_in_batches(&survey, Table::Shelf, survey.time + HORIZON, |_| Event::Tick).await;
         for state in [JobState::Succeeded, JobState::Failed, JobState::Cancelled] {
-            let (table, Some(retention)) = (Table::of(state), retention(&self.settings.record, state)) else {
-                continue;
-            };
-            let cutoff = survey.time.saturating_sub(retention);
-            let next = match self.visit(&survey, table, cutoff, |ended| Event::Expire { ended }).await {
-                0 => survey.earliest(table).saturating_add(retention + EXPIRY_SLACK),
-                PAGE => survey.time,
-                _ => survey.time + EXPIRY_SLACK,
-            };
-            self.schedule.timers = self.schedule.timers.min(next);
+            if let Some(retention) = retention(&self.settings.record, state) {
+                let cutoff = survey.time.saturating_sub(retention);
+                self.visit_in_batches(&survey, Table::of(state), cutoff, |ended| Event::Expire { ended }).await;
+            }
         }
         if is_audit_due {
             self.audit(&survey).await;
         }
+    }
+
+    /// As `visit`, and comes back for those that follow. `until` moves with the clock.
+    async fn visit_in_batches(
+        &mut self,
+        survey: &Survey,
+        table: Table,
+        until: Micros,
+        event: impl Fn(Micros) -> Event,
+    ) {
+        let wait = match self.visit(survey, table, until, event).await {
+            0 => survey.earliest(table).saturating_sub(until).saturating_add(SLACK),
+            PAGE => 0,
+            _ => SLACK,
+        };
+        self.schedule.timers = self.schedule.timers.min(survey.time.saturating_add(wait));
     }
 
     /// Gives an event to a page of the jobs whose score is at most `until`, and returns how many.
@@ -104,9 +116,17 @@ impl Runner {
     }
 
     async fn audit(&mut self, survey: &Survey) {
-        let is_busy = [Table::Queued, Table::Ranked, Table::GroupTimers, Table::Running, Table::Alarms, Table::Outbox]
-            .iter()
-            .any(|&it| survey.size(it) > 0);
+        let is_busy = [
+            Table::Queued,
+            Table::Shelf,
+            Table::Ranked,
+            Table::GroupTimers,
+            Table::Running,
+            Table::Alarms,
+            Table::Outbox,
+        ]
+        .iter()
+        .any(|&it| survey.size(it) > 0);
         let interval = if is_busy { BUSY_AUDIT_INTERVAL } else { IDLE_AUDIT_INTERVAL };
         // Spread out, so that a thousand queues do not all ask at once.
         self.schedule.audit = survey.time + rand::random_range(interval * 3 / 4..interval);

@@ -124,7 +124,7 @@ impl Transition {
         self.effects.push(Effect::Send(Message { to, content: Some(content) }));
     }
 
-    /// What follows from any change: the log, word to the parent and the next alarm.
+    /// What follows from any change: the log, word to the parent, the next alarm and the shelf.
     fn settle(mut self, before: &Job) -> (Job, Vec<Effect>) {
         let lines = std::mem::take(&mut self.lines);
         match &before.spec.parent {
@@ -139,6 +139,7 @@ impl Transition {
         }
         self.tell_parent_if_done(before);
         self.job.state.alarm = self.job.next_alarm().unwrap_or(0);
+        self.job.state.shelved = self.job.belongs_on_shelf(self.now);
         (self.job, self.effects)
     }
 }

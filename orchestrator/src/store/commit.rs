@@ -169,14 +169,14 @@ impl Store {
             "conflict" => {
                 let (conflicts, tables) = (next().into_sequence().unwrap_or_default(), commit.tables());
                 let is_job = |&(table, _): &(usize, String)| {
-                    matches!(tables[table - 1], Table::Specs | Table::States | Table::Tickets)
+                    matches!(tables[table - 1], Table::Specs | Table::ShelvedSpecs | Table::States | Table::Tickets)
                 };
                 Verdict::Conflict(conflicts.into_iter().map(parse).filter(is_job).map(|(_, key)| key.into()).collect())
             }
             "done" => {
                 let (ready, due, key, groups_due): (u64, Micros, String, Micros) = parse(next());
                 let outlook = Outlook { ready, next_due: or_never(due), next_key: key.into() };
-                let claimed = replies::jobs(queue, next()).into_iter().flatten().collect();
+                let claimed = replies::jobs(queue, &parse::<Vec<u8>>(next())).into_iter().flatten().collect();
                 Verdict::Done(Committed { outlook, groups_due: or_never(groups_due), claimed })
             }
             _ => Verdict::Full,

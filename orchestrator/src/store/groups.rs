@@ -45,8 +45,9 @@ pub struct Line {
     pub time: Micros,
     pub meta: Meta,
     pub running: u32,
-    /// Of the jobs with neither group nor priority: how many are ready, and when the first is due.
-    pub plain: (u64, Micros),
+    /// Of the jobs with neither group nor priority: how many are ready, when the first is due, and whether there is any,
+    /// be it on the shelf.
+    pub plain: (u64, Micros, bool),
     pub next_timer: Micros,
     /// The default group, then `in_line` groups in their order, then those whose timer has run out.
     pub groups: Vec<(Key, Stamped<Group>)>,
@@ -106,7 +107,8 @@ impl Store {
 
     /// Reads no more of the line than `room`, or than `concurrency` leaves room for.
     pub async fn line(&self, queue: &str, room: u32, timers: usize, concurrency: Option<u32>) -> Line {
-        let tables = [Table::Meta, Table::Groups, Table::Turns, Table::GroupTimers, Table::Queued, Table::Running];
+        let tables =
+            [Table::Meta, Table::Groups, Table::Turns, Table::GroupTimers, Table::Queued, Table::Running, Table::Shelf];
         let mut call = TURNS.call(&tables.map(|table| self.keys.table(queue, table)));
         call.arg(room).arg(timers).arg(concurrency.unwrap_or(0));
         let (time, meta, running, plain, next_timer, (in_line, goes_on), packed): (_, _, _, _, _, _, Vec<u8>) =

@@ -20,12 +20,16 @@ pub const SEPARATOR: u8 = 0xFF;
 pub enum Table {
     /// Hash: job key → stamped `Spec`. The stamp is the job's nonce.
     Specs,
+    /// Hash: as `Specs`, for the jobs in `Shelf`.
+    ShelvedSpecs,
     /// Hash: job key → stamped `State`.
     States,
     /// Hash: `part_field` → a large blob, and `attempt_field` → `Attempt`.
     Parts,
     /// Sorted set: job key by due time. Jobs that are due are ready; the rest are the delayed queue.
     Queued,
+    /// Sorted set: as `Queued`, for the jobs that are shelved. No claim looks here.
+    Shelf,
     /// Sorted set: as `Queued`, for the jobs that have a group or a priority.
     Ranked,
     /// Sorted set: those of them that their group's record has no room for, all of score 0. A member
@@ -78,9 +82,11 @@ impl Table {
     fn name(self) -> &'static str {
         match self {
             Self::Specs => "specs",
+            Self::ShelvedSpecs => "shelved-specs",
             Self::States => "states",
             Self::Parts => "parts",
             Self::Queued => "queued",
+            Self::Shelf => "shelf",
             Self::Ranked => "ranked",
             Self::Lanes => "lanes",
             Self::Groups => "groups",
@@ -102,7 +108,19 @@ impl Table {
         }
     }
 
-    /// The index that holds the jobs in `state`. Queued jobs may be in `Ranked` instead.
+    /// Every index that holds jobs in `state`. Read in this order, they lose no job that leaves the shelf meanwhile.
+    pub fn all_of(state: JobState) -> Vec<Self> {
+        match Self::of(state) {
+            Self::Queued => vec![Self::Shelf, Self::Queued, Self::Ranked],
+            index => vec![index],
+        }
+    }
+
+    pub fn of_spec(job: &Job) -> Self {
+        if job.state.shelved { Self::ShelvedSpecs } else { Self::Specs }
+    }
+
+    /// The index that holds the jobs in `state`, but for those that are shelved or ranked.
     pub fn of(state: JobState) -> Self {
         match state {
             JobState::Unspecified | JobState::Scheduled | JobState::Ready => Self::Queued,
@@ -122,6 +140,7 @@ pub fn placements(job: &Job) -> [Option<(Table, u64)>; 3] {
     let by_state = match &state.claim {
         Some(claim) => Some((Table::Running, claim.holder)),
         None if job.is_child() && job.has_ended() => None,
+        None if state.shelved => Some((Table::Shelf, state.since)),
         None if lane_of(job).is_some() => Some((Table::Ranked, state.since)),
         None => Some((Table::of(state.parked()), state.since)),
     };

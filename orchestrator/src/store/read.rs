@@ -7,7 +7,7 @@ use prost::Message;
 use super::{
     Store,
     keys::{self, Table},
-    replies,
+    parse, replies,
 };
 use crate::{
     clock::Micros,
@@ -48,11 +48,16 @@ impl Store {
     pub async fn jobs(&self, queue: &str, keys: &[Key]) -> Vec<Option<Job>> {
         let mut found = Vec::with_capacity(keys.len());
         for keys in keys.chunks(KEYS_PER_READ) {
-            let mut call = READ.call(&[Table::Specs, Table::States].map(|table| self.keys.table(queue, table)));
-            keys.iter().for_each(|key| _ = call.arg(key.as_str()));
-            found.extend(replies::jobs(queue, self.link.run(&call, Durability::Local).await));
+            found.extend(replies::jobs(queue, &self.packed_jobs(queue, keys).await));
         }
         found
+    }
+
+    pub(super) async fn packed_jobs(&self, queue: &str, keys: &[Key]) -> Vec<u8> {
+        let tables = [Table::Specs, Table::ShelvedSpecs, Table::States];
+        let mut call = READ.call(&tables.map(|table| self.keys.table(queue, table)));
+        keys.iter().for_each(|key| _ = call.arg(key.as_str()));
+        parse(self.link.run(&call, Durability::Local).await)
     }
 
     /// The bytes of one of a job's blobs. `None` if it has no such blob, or no longer has.
@@ -92,6 +97,20 @@ impl Store {
         };
         let members: Vec<(String, f64)> = self.ask("ZRANGE", &self.keys.table(queue, range.table), arguments).await;
         members.into_iter().map(|(key, score)| (key.into(), score as u64)).collect()
+    }
+
+    /// The next `limit` members of all the `ranges` together, which then pass over them. Several must run forwards.
+    pub async fn merged(&self, queue: &str, ranges: &mut [Range], limit: usize) -> Vec<(Key, Micros)> {
+        let mut members = Vec::new();
+        for (place, &range) in ranges.iter().enumerate() {
+            members.extend(self.range(queue, range, limit).await.into_iter().map(|(key, score)| (score, key, place)));
+        }
+        if ranges.len() > 1 {
+            members.sort();
+        }
+        members.truncate(limit);
+        members.iter().for_each(|&(.., place)| ranges[place].skip += 1);
+        members.into_iter().map(|(score, key, _)| (key, score)).collect()
     }
 
     /// Up to `limit` letters that nobody has seen through by `now`.

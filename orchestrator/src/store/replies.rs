@@ -16,9 +16,8 @@ pub fn job(queue: &str, key: Key, spec: Option<&[u8]>, state: Option<&[u8]>) -> 
 }
 
 /// A script packs jobs in one string, which costs both ends far less than a reply with three for each.
-pub fn jobs(queue: &str, answer: Value) -> Vec<Option<Job>> {
-    let Value::BulkString(packed) = answer else { return Vec::new() };
-    let [keys, specs, states] = unpack(&packed);
+pub fn jobs(queue: &str, packed: &[u8]) -> Vec<Option<Job>> {
+    let [keys, specs, states] = unpack(packed);
     let restore = |key: Option<&[u8]>, (spec, state)| job(queue, Key::from_utf8(key?).ok()?, spec, state);
     keys.into_iter().zip(specs.into_iter().zip(states)).map(|(key, records)| restore(key, records)).collect()
 }

@@ -9,29 +9,37 @@ use crate::{
 /// About how many members one call gives.
 const STRIDE: usize = 2_000;
 
-/// Jobs as they are stored, which takes a fraction of the memory: each one's key, spec and state.
-pub struct Records(Vec<(Key, Vec<u8>, Option<Vec<u8>>)>);
+/// Jobs as they are stored, which takes a fraction of the memory.
+pub struct Records(Vec<Record>);
+
+struct Record {
+    key: Key,
+    spec: Vec<u8>,
+    state: Option<Vec<u8>>,
+}
+
+impl Record {
+    fn job(&self, queue: &str) -> Option<Job> {
+        replies::job(queue, self.key.clone(), Some(&self.spec), self.state.as_deref())
+    }
+}
 
 impl Records {
     pub fn size(&self) -> usize {
-        let bytes = self.0.iter().map(|(_, spec, state)| spec.len() + state.as_ref().map_or(0, Vec::len));
+        let bytes = self.0.iter().map(|record| record.spec.len() + record.state.as_ref().map_or(0, Vec::len));
         size_of_val(&self.0[..]) + bytes.sum::<usize>()
     }
 
     pub fn jobs(&self, queue: &str) -> impl Iterator<Item = Job> {
-        self.0
-            .iter()
-            .filter_map(move |(key, spec, state)| replies::job(queue, key.clone(), Some(spec), state.as_deref()))
+        self.0.iter().filter_map(move |record| record.job(queue))
     }
 
     pub fn keys(&self) -> Vec<Key> {
-        self.0.iter().map(|(key, ..)| key.clone()).collect()
+        self.0.iter().map(|record| record.key.clone()).collect()
     }
 
     pub fn retain(&mut self, queue: &str, wanted: impl Fn(&Job) -> bool) {
-        self.0.retain(|(key, spec, state)| {
-            replies::job(queue, key.clone(), Some(spec), state.as_deref()).is_some_and(|job| wanted(&job))
-        });
+        self.0.retain(|record| record.job(queue).is_some_and(|job| wanted(&job)));
         self.0.shrink_to_fit();
     }
 }
@@ -42,11 +50,18 @@ impl Store {
     pub async fn page(&self, queue: &str, keys: &[Key]) -> Records {
         let read = async |table| {
             let fields = |command: &mut redis::Cmd| keys.iter().for_each(|key| _ = command.arg(key.as_str()));
-            replies::strings(self.ask("HMGET", &self.keys.table(queue, table), fields).await)
+            replies::strings(self.ask("HMGET", &self.keys.table(queue, table), fields).await).collect::<Vec<_>>()
         };
-        let (states, specs) = (read(Table::States).await, read(Table::Specs).await);
-        let records = keys.iter().zip(specs.zip(states));
-        Records(records.filter_map(|(key, (spec, state))| Some((key.clone(), spec?, state))).collect())
+        let (mut states, mut specs) = (read(Table::States).await, read(Table::Specs).await);
+        if specs.contains(&None) {
+            // Only a script cannot miss a job on its way to or from the shelf.
+            let packed = self.packed_jobs(queue, keys).await;
+            [_, specs, states] = replies::unpack(&packed).map(|it| it.iter().map(|it| it.map(Vec::from)).collect());
+        }
+        let records = keys.iter().zip(specs.into_iter().zip(states));
+        Records(
+            records.filter_map(|(key, (spec, state))| Some(Record { key: key.clone(), spec: spec?, state })).collect(),
+        )
     }
 
     /// Some members with their scores, in no order, and the next cursor. A scan starts and ends at cursor 0. It gives

@@ -17,11 +17,12 @@ use crate::{
 
 static SURVEY: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/survey.lua")));
 
-/// The script knows the first three and the last three by their place.
-const SETS: [Table; 12] = [
+/// The script knows the first four and the last three by their place.
+const SETS: [Table; 13] = [
     Table::Queued,
     Table::Running,
     Table::Ranked,
+    Table::Shelf,
     Table::Turns,
     Table::GroupTimers,
     Table::Cancelling,
@@ -46,7 +47,7 @@ impl Survey {
     pub fn count(&self, state: JobState) -> u64 {
         match state {
             JobState::Ready => self.ready,
-            JobState::Scheduled => self.size(Table::Queued) + self.size(Table::Ranked) - self.ready,
+            JobState::Scheduled => Table::all_of(state).into_iter().map(|it| self.size(it)).sum::<u64>() - self.ready,
             JobState::Running => self.size(Table::Running) - self.size(Table::Cancelling),
             _ => self.size(Table::of(state)),
         }

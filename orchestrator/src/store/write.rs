@@ -23,10 +23,13 @@ impl Commit {
         match job {
             Some(job) if job.revision != 0 => self.guard(Table::States, key.as_bytes(), job.revision),
             Some(job) => {
-                self.guard(Table::Specs, key.as_bytes(), job.nonce);
+                self.guard(Table::of_spec(job), key.as_bytes(), job.nonce);
                 self.guard(Table::States, key.as_bytes(), 0);
             }
-            None => self.guard(Table::Specs, key.as_bytes(), 0),
+            None => {
+                self.guard(Table::Specs, key.as_bytes(), 0);
+                self.guard(Table::ShelvedSpecs, key.as_bytes(), 0);
+            }
         }
     }
 
@@ -39,7 +42,6 @@ impl Commit {
                     if job.spec.ticket != 0 {
                         self.use_ticket(job.spec.ticket);
                     }
-                    self.section(Verb::Hset, Table::Specs).push(key.as_bytes()).push_stamped(job.nonce, &*job.spec);
                 }
                 if job.revision == self.revision {
                     self.section(Verb::Hset, Table::States).push(key.as_bytes()).push_stamped(job.revision, &job.state);
@@ -49,6 +51,7 @@ impl Commit {
             (Some(job), None) => self.erase(job),
             (None, None) => return,
         }
+        self.place_spec(key, before, after);
         self.reindex(key, before, after);
         if let Some(before) = before {
             for part in Part::ALL.into_iter().filter(|&part| is_apart(Some(before), part) && !is_apart(after, part)) {
@@ -57,6 +60,18 @@ impl Commit {
             if after.is_none_or(|after| after.revision != before.revision) {
                 self.announce(key);
             }
+        }
+    }
+
+    fn place_spec(&mut self, key: &str, before: Option<&Job>, after: Option<&Job>) {
+        if before.map(Table::of_spec) == after.map(Table::of_spec) {
+            return;
+        }
+        if let Some(job) = before {
+            self.section(Verb::Hdel, Table::of_spec(job)).push(key.as_bytes());
+        }
+        if let Some(job) = after {
+            self.section(Verb::Hset, Table::of_spec(job)).push(key.as_bytes()).push_stamped(job.nonce, &*job.spec);
         }
     }
 
@@ -93,7 +108,6 @@ impl Commit {
 
     fn erase(&mut self, job: &Job) {
         let key = &job.id.key;
-        self.section(Verb::Hdel, Table::Specs).push(key.as_bytes());
         self.section(Verb::Hdel, Table::States).push(key.as_bytes());
         for number in keys::kept_attempts(job.ended_attempts().saturating_sub(1)) {
             self.section(Verb::Hdel, Table::Parts).push(&keys::attempt_field(key, number));

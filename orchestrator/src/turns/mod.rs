@@ -10,7 +10,8 @@ mod plan;
 #[cfg(test)]
 mod tests;
 
-pub use group::{FOREVER, lane_of};
+use group::FOREVER;
+pub use group::lane_of;
 pub use lane::{Entry, Spills};
 pub use limits::Limits;
 pub use plan::{Turn, plan};

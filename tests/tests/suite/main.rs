@@ -19,6 +19,7 @@ mod playbook;
 mod queue_limits;
 mod retries;
 mod schedules;
+mod shelf;
 mod timeouts;
 mod turns;
 mod worker;

@@ -15,7 +15,7 @@
 --         {now, 'done', {ready jobs, next due time, its key, when groups need a look},
 --          the claimed jobs as read.lua packs them}.
 local ABSENT, SEPARATOR, FLOOR_TIME = '\0\0\0\0\0\0\0\0', '\255', 50000
-local call, sub, unpack, ARGV, KEYS = redis.call, string.sub, unpack, ARGV, KEYS
+local call, find, sub, unpack, ARGV, KEYS = redis.call, string.find, string.sub, unpack, ARGV, KEYS
 local time = call('TIME')
 local now = time[1] * 1000000 + time[2]
 local caller, sequence, mode, revision = ARGV[1], ARGV[2], ARGV[3], ARGV[7]
@@ -93,12 +93,14 @@ end
 local conflicts = {}
 while ARGV[at] == 'GUARD' do
   local _, key, count, first = section()
-  local values, stamps = call('HMGET', KEYS[key], unpack(ARGV, first, first + count - 1)), ARGV[at]
-  local common = #stamps == 8 and stamps
-  for i = 1, count do
-    local value = values[i]
-    if (value and sub(value, 1, 8) or ABSENT) ~= (common or sub(stamps, 8 * i - 7, 8 * i)) then
-      conflicts[#conflicts + 1] = { key, ARGV[first + i - 1] }
+  local stamps = ARGV[at]
+  if stamps ~= ABSENT or count == 1 or call('EXISTS', KEYS[key]) == 1 then
+    local values, common = call('HMGET', KEYS[key], unpack(ARGV, first, first + count - 1)), #stamps == 8 and stamps
+    for i = 1, count do
+      local value, stamp = values[i], common or sub(stamps, 8 * i - 7, 8 * i)
+      if value and find(value, stamp, 1, true) ~= 1 or not value and stamp ~= ABSENT then
+        conflicts[#conflicts + 1] = { key, ARGV[first + i - 1] }
+      end
     end
   end
   at = at + 1
@@ -112,7 +114,9 @@ elseif floor then
   call('HDEL', KEYS[1], 'floor')
 end
 
-local first_write, words, keys = at, {}, {}
+-- Filled only to give it its size at once.
+local words = { unpack(ARGV, 1, math.min(#ARGV, 2048)) }
+local first_write, keys = at, {}
 while ARGV[at] and ARGV[at] ~= 'CLAIM' do
   local name, key, count, left, left_step = section()
   if name == 'HSET' or name == 'ZADD' then
@@ -148,7 +152,7 @@ end
 
 local states = fetch(KEYS[5], keys)
 if #keys > 0 then
-  local workers, turn, count = {}, 0, #claimants
+  local workers, turn, count = { unpack(keys) }, 0, #claimants
   for i = 1, #keys do
     repeat turn = turn % count + 1 until claimants[turn].most > 0
     local claimant, state = claimants[turn], states[i]

@@ -1,7 +1,7 @@
 -- Sums up one queue, and forgets orchestrators that have not written to it for ten minutes.
 --
--- KEYS  1 callers, 2 meta, 3 queued, 4 running, 5 ranked, then other sorted sets, of which the last three are
---       the jobs that have ended.
+-- KEYS  1 callers, 2 meta, 3 queued, 4 running, 5 ranked, 6 shelf, then other sorted sets, of which the last
+--       three are the jobs that have ended.
 -- Returns {now, meta, ready jobs, {{size, lowest score} for each of KEYS 3...}, {{worker, its jobs}...}}.
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
@@ -30,5 +30,8 @@ while rank < sets[2][1] do
   workers[#workers + 1], rank = { worker, held }, rank + held
 end
 
-local ready = is_idle and 0 or redis.call('ZCOUNT', KEYS[3], '-inf', now) + redis.call('ZCOUNT', KEYS[5], '-inf', now)
-return { now, redis.call('HGETALL', KEYS[2]), ready, sets, workers }
+local function due(i)
+  return sets[i - 2][1] > 0 and redis.call('ZCOUNT', KEYS[i], '-inf', now) or 0
+end
+
+return { now, redis.call('HGETALL', KEYS[2]), due(3) + due(5) + due(6), sets, workers }

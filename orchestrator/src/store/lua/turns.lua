@@ -1,9 +1,9 @@
 -- Reads the groups that are next in line, and those whose timer has run out.
 --
--- KEYS  1 meta, 2 groups, 3 turns, 4 group timers, 5 queued, 6 running.
+-- KEYS  1 meta, 2 groups, 3 turns, 4 group timers, 5 queued, 6 running, 7 shelf.
 -- ARGV  1 the most in line, 2 the most with a timer, 3 the most running jobs (0: any number).
--- Returns {now, meta, running jobs, {ready, next due time} of queued, next timer, {how many are listed as in
---         line, whether the line goes on}, names and records as two arrays in MessagePack}.
+-- Returns {now, meta, running jobs, {ready, next due time, whether there is any, shelved or not} of plain jobs, next
+--         timer, {how many are listed as in line, whether the line goes on}, names and records as two arrays in MessagePack}.
 --         The names are the default group's, those in line, then the rest.
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
@@ -23,6 +23,6 @@ local function lowest(key)
   return math.max(tonumber(redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')[2] or 2 ^ 52), 1)
 end
 
-local queued = { redis.call('ZCOUNT', KEYS[5], '-inf', now), lowest(KEYS[5]) }
+local queued = { redis.call('ZCOUNT', KEYS[5], '-inf', now), lowest(KEYS[5]), math.min(redis.call('EXISTS', KEYS[5], KEYS[7]), 1) }
 local records = redis.call('HMGET', KEYS[2], unpack(names))
 return { now, redis.call('HGETALL', KEYS[1]), running, queued, lowest(KEYS[4]), line, cmsgpack.pack({ names, records }) }

@@ -1,0 +1,100 @@
+//! Jobs that are due in over ten minutes are stored apart, which no caller can tell.
+
+use std::time::{Duration, SystemTime};
+
+use futures_util::TryStreamExt;
+use retake_client::{Code, NewJob, Retry};
+use retake_proto::{ChangeJobsRequest, JobAction, JobFilter, JobState, ListJobsRequest};
+use retake_tests::{HOUR, Stack, eventually, micros, ms, report};
+
+const HORIZON: Duration = Duration::from_mins(10);
+
+fn job(key: impl ToString) -> NewJob {
+    NewJob::handler("q").key(key.to_string())
+}
+
+/// How many specs and due times dispatch has in its tables, and how many of each are on the shelf.
+async fn sizes(stack: &Stack) -> [u32; 4] {
+    let size = async |command, table| stack.redis.query(&[command, &format!("retake:q:{{q}}:{table}")]).await;
+    let near = (size("HLEN", "specs").await, size("ZCARD", "queued").await);
+    [near.0, near.1, size("HLEN", "shelved-specs").await, size("ZCARD", "shelf").await]
+}
+
+async fn until_sizes(stack: &Stack, expected: [u32; 4]) {
+    eventually("the shelf to change", async || (sizes(stack).await == expected).then_some(())).await;
+}
+
+#[tokio::test]
+async fn jobs_leave_the_shelf_with_their_due_time_even_if_their_orchestrator_is_gone() {
+    let mut stack = Stack::start().await;
+    let due = SystemTime::now() + HORIZON + ms(2_000);
+    let jobs = (0..1_000).map(|key| job(key).start_at(due)).chain([job("far").delay(HOUR)]);
+    stack.client.submit_all(jobs).await.into_iter().for_each(|submitted| _ = submitted.unwrap());
+    stack.server.restart().await;
+
+    until_sizes(&stack, [1_000, 1_000, 1, 1]).await;
+    let score: f64 = stack.redis.query(&["ZSCORE", "retake:q:{q}:queued", "999"]).await;
+    assert!((score as u64).abs_diff(micros(due)) <= 1);
+    assert_eq!(stack.count("q", JobState::Scheduled).await, 1_001);
+}
+
+#[tokio::test]
+async fn a_shelved_job_keeps_its_key_and_can_be_run_now_or_cancelled() {
+    let stack = Stack::start().await;
+    let mut worker = stack.server.puppet("q", 1).await;
+    let far = |key| job(key).input(7).delay(HOUR);
+    let (hurried, unwanted) = (stack.submit(far("hurried")).await, stack.submit(far("unwanted")).await);
+    assert_eq!(sizes(&stack).await, [0, 0, 2, 2]);
+    assert!(stack.client.submit(far("hurried")).await.unwrap().duplicate);
+    assert_eq!(stack.client.submit(job("hurried")).await.unwrap_err().code(), Some(Code::AlreadyExists));
+
+    stack.client.run_now(&hurried).await.unwrap();
+    assert_eq!(worker.answer(report::success("")).await.input, "7");
+    assert_eq!(stack.client.submit(far("hurried").input(8)).await.unwrap_err().code(), Some(Code::AlreadyExists));
+    assert_eq!(stack.client.cancel(&unwanted, "").await.unwrap().state(), JobState::Cancelled);
+    for id in [hurried, unwanted] {
+        stack.client.delete(&id).await.unwrap();
+    }
+    assert_eq!(stack.redis.job_keys().await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_long_wait_between_attempts_is_spent_on_the_shelf() {
+    let stack = Stack::start().await;
+    let mut worker = stack.server.puppet("q", 1).await;
+    let id = stack.submit(job("flaky").input(7).retry(Retry::after([HOUR, HORIZON + ms(200)]))).await;
+    worker.answer(report::transient("first")).await;
+    assert_eq!(sizes(&stack).await, [0, 0, 1, 1]);
+    stack.client.run_now(&id).await.unwrap();
+    worker.answer(report::transient("second")).await;
+    until_sizes(&stack, [1, 1, 0, 0]).await;
+    stack.client.run_now(&id).await.unwrap();
+    let last = worker.answer(report::success("")).await;
+    assert_eq!((last.attempt, last.input.as_str()), (3, "7"));
+}
+
+#[tokio::test]
+async fn scheduled_jobs_are_listed_by_due_time_and_cancelled_in_bulk_wherever_they_are_kept() {
+    let stack = Stack::start().await;
+    let now = SystemTime::now();
+    let numbered = |n: u32| {
+        let job = job(format!("{n:04}")).start_at(now + Duration::from_mins(5) + ms(2_000) * (n / 4));
+        if n % 3 == 0 { job.group("g") } else { job }
+    };
+    stack.client.submit_all((0..2_400).rev().map(numbered)).await;
+    let filter = Some(JobFilter { state: JobState::Scheduled.into(), ..JobFilter::default() });
+    for page_size in [7, 1_000] {
+        let mut request = ListJobsRequest { filter: filter.clone(), page_size, page_token: String::new() };
+        let mut ids = Vec::new();
+        while ids.is_empty() || !request.page_token.is_empty() {
+            let page = stack.client.list_page(request.clone()).await.unwrap();
+            ids.extend(page.jobs.into_iter().map(|job| job.id));
+            request.page_token = page.next_page_token;
+        }
+        assert_eq!(ids, (0..2_400).map(|n| format!("q:{n:04}")).collect::<Vec<_>>());
+    }
+
+    let cancel = ChangeJobsRequest { action: JobAction::Cancel.into(), filter, ..ChangeJobsRequest::default() };
+    let progress: Vec<_> = stack.client.change_all(cancel).try_collect().await.unwrap();
+    assert_eq!((progress.last().unwrap().changed, sizes(&stack).await), (2_400, [2_400, 0, 0, 0]));
+}
