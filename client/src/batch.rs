@@ -1,18 +1,21 @@
-//! One `SubmitJobs` call: what fits in it, and sending it until every job has an answer.
+//! One batch of jobs: what fits in it, and sending it until every job has an answer.
 
 use prost::Message;
-use retake_proto::{JobSpec, SubmitJobsRequest, random_key, submit_jobs_response, traceparent};
+use retake_proto::{JobSpec, SubmitJobsRequest, limits, random_key, submit_jobs_response, traceparent};
 use tokio::time::Instant;
 use tonic::Status;
 
 use crate::{
     Result,
     error::required,
+    lane::Lane,
     resend::{Caller, is_unavailable},
 };
 
 const MOST_JOBS: usize = 1_000;
 const MOST_BYTES: usize = 2 << 20;
+/// A job's tag and length in a request.
+const FRAMING: usize = 5;
 
 /// A job that Retake has stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,7 +54,7 @@ pub(crate) struct Batch {
 impl Batch {
     /// Takes the job if it fits. One that is too large for any batch gets its own, and is refused alone.
     pub fn offer(&mut self, job: Keyed) -> Option<Keyed> {
-        let bytes = self.bytes + job.spec.encoded_len();
+        let bytes = self.bytes + job.spec.encoded_len() + FRAMING;
         if !self.jobs.is_empty() && (self.jobs.len() == MOST_JOBS || bytes > MOST_BYTES) {
             return Some(job);
         }
@@ -61,13 +64,14 @@ impl Batch {
     }
 
     /// Gives one result for each job, in order. Patience counts from `since`.
-    pub async fn send(self, caller: &Caller, since: Instant) -> Vec<Result<Submitted>> {
+    pub async fn send(self, caller: &Caller, lane: Option<&mut Lane>, since: Instant) -> Vec<Result<Submitted>> {
+        let lane = lane.filter(|_| self.jobs.len() <= limits::STREAMED_BATCH && self.bytes <= limits::STREAMED_REQUEST);
         let mut backoff = caller.backoff(since);
-        let mut results = send_once(caller, self.jobs.iter().collect()).await;
+        let mut results = send_once(caller, lane, self.jobs.iter().collect()).await;
         while results.iter().any(is_unavailable) && backoff.pause().await {
             let open = self.jobs.iter().zip(&mut results).filter(|(_, result)| is_unavailable(result));
             let (jobs, places): (Vec<_>, Vec<_>) = open.unzip();
-            for (place, result) in places.into_iter().zip(send_once(caller, jobs).await) {
+            for (place, result) in places.into_iter().zip(send_once(caller, None, jobs).await) {
                 *place = result;
             }
         }
@@ -75,10 +79,23 @@ impl Batch {
     }
 }
 
-async fn send_once(caller: &Caller, jobs: Vec<&Keyed>) -> Vec<Result<Submitted>> {
-    let request = SubmitJobsRequest { jobs: jobs.iter().map(|job| (*job.spec).clone()).collect() };
-    let mut answers = match caller.jobs().submit_jobs(request).await {
-        Ok(response) => response.into_inner().results.into_iter(),
+async fn call(
+    caller: &Caller,
+    lane: Option<&mut Lane>,
+    jobs: &[&Keyed],
+) -> Result<Vec<submit_jobs_response::Result>, Status> {
+    let specs = || jobs.iter().map(|job| (*job.spec).clone()).collect();
+    if let Some(lane) = lane
+        && let Some(response) = lane.submit(&caller.channel, specs).await?
+    {
+        return Ok(response.results);
+    }
+    Ok(Box::pin(caller.jobs().submit_jobs(SubmitJobsRequest { jobs: specs() })).await?.into_inner().results)
+}
+
+async fn send_once(caller: &Caller, lane: Option<&mut Lane>, jobs: Vec<&Keyed>) -> Vec<Result<Submitted>> {
+    let mut answers = match call(caller, lane, &jobs).await {
+        Ok(results) => results.into_iter(),
         Err(status) => return vec![Err(caller.error(&status)); jobs.len()],
     };
     let result = |job: &Keyed| match required(answers.next())? {

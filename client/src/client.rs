@@ -74,7 +74,7 @@ impl Client {
         let mut answers = Vec::with_capacity(checks.len());
         let mut since = Instant::now();
         for batch in batches {
-            answers.extend(batch.send(&self.caller, since).await);
+            answers.extend(batch.send(&self.caller, None, since).await);
             // One outage uses up the patience once, not once for each batch.
             if !answers.last().is_some_and(is_unavailable) {
                 since = Instant::now();

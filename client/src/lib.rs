@@ -17,6 +17,7 @@ mod batch;
 mod bulk;
 mod client;
 mod error;
+mod lane;
 mod merge;
 mod new_job;
 mod operate;

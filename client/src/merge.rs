@@ -1,20 +1,24 @@
 //! Merges submits into batches: those that arrive while earlier ones are in flight go out together.
 
-use std::sync::Arc;
+use std::{iter::from_fn, sync::Arc};
 
 use tokio::{
-    sync::{Semaphore, mpsc, oneshot},
+    sync::{mpsc, oneshot},
+    task::{JoinSet, yield_now},
     time::Instant,
 };
 
 use crate::{
     Error, Result, Submitted,
     batch::{Batch, Keyed},
+    lane::Lane,
     resend::Caller,
 };
 
 /// Batches in flight. With two, one travels while Redis works on the other; more would only be smaller.
 const LANES: usize = 2;
+/// So many unanswered submits are shared out evenly between the lanes. Fewer are not worth a second commit.
+const LEAST_TO_SHARE: usize = 32;
 /// Past this many, a submit waits for room.
 const BACKLOG: usize = 4_096;
 
@@ -45,27 +49,39 @@ impl Merger {
 }
 
 async fn merge(caller: Arc<Caller>, mut backlog: mpsc::Receiver<Waiting>) {
-    let lanes = Arc::new(Semaphore::new(LANES));
-    let mut next = None;
-    while let Ok(lane) = lanes.clone().acquire_owned().await {
+    let (mut free, mut busy) = (Vec::from([(); LANES].map(|()| Lane::default())), JoinSet::new());
+    let (mut next, mut latest_size) = (None, 0);
+    loop {
+        if free.is_empty() {
+            free.extend(busy.join_next().await.map(Result::unwrap_or_default));
+        }
         if next.is_none() {
             next = backlog.recv().await;
         }
-        let Some(since) = next.as_ref().map(|oldest| oldest.since) else { return };
+        let Some(since) = next.as_ref().map(|oldest| oldest.since) else { return busy.detach_all() };
+        free.extend(from_fn(|| busy.try_join_next()).map(Result::unwrap_or_default));
+
+        let unanswered = 1 + backlog.len() + busy.len() * latest_size;
+        let share = if unanswered < LEAST_TO_SHARE { usize::MAX } else { unanswered.div_ceil(LANES) };
         let (mut batch, mut replies) = (Batch::default(), Vec::new());
-        while let Some(waiting) = next.take().or_else(|| backlog.try_recv().ok()) {
+        while replies.len() < share
+            && let Some(waiting) = next.take().or_else(|| backlog.try_recv().ok())
+        {
             if let Some(job) = batch.offer(waiting.job) {
                 next = Some(Waiting { job, ..waiting });
                 break;
             }
             replies.push(waiting.reply);
         }
-        let caller = caller.clone();
-        tokio::spawn(async move {
-            for (reply, result) in replies.into_iter().zip(batch.send(&caller, since).await) {
+        latest_size = replies.len();
+        let (caller, mut lane) = (caller.clone(), free.pop().unwrap_or_default());
+        busy.spawn(async move {
+            for (reply, result) in replies.into_iter().zip(batch.send(&caller, Some(&mut lane), since).await) {
                 _ = reply.send(result);
             }
-            drop(lane);
+            lane
         });
+        // Two batches that leave in one write stay together, and then client, orchestrator and Redis only take turns.
+        yield_now().await;
     }
 }

@@ -27,6 +27,9 @@ pub const CONDITION: usize = 4 << 10;
 pub const DURATION: Duration = Duration::from_hours(3_653 * 24);
 /// Jobs in one `SubmitJobs`.
 pub const BATCH: usize = 10_000;
+/// Jobs, and bytes, in one request of a `Submit` stream.
+pub const STREAMED_BATCH: usize = 256;
+pub const STREAMED_REQUEST: usize = 64 << 10;
 /// Children that a job has open at once.
 pub const CHILDREN: usize = 1_000;
 /// What a job's log keeps.

@@ -19,6 +19,8 @@ use crate::{
 const STOP_GRACE: Duration = Duration::from_secs(9);
 /// A message takes nothing more once it is this large, which leaves room for the largest update.
 const FULL_MESSAGE: usize = 1 << 20;
+/// Fewer than this are not worth a commit of their own.
+const LEAST_REPORTS: usize = 16;
 
 /// From a running attempt, with its token. At most one of each kind is queued for it.
 pub(crate) enum Event {
@@ -43,6 +45,8 @@ enum Stage {
 pub(crate) struct Pool {
     bodies: Arc<Bodies>,
     free_slots: u32,
+    /// Half the slots, so that some are refilled while Redis works on the rest.
+    reports_per_message: usize,
     /// The parent of every attempt's token.
     root: CancellationToken,
     events: mpsc::UnboundedSender<Event>,
@@ -61,6 +65,7 @@ impl Pool {
         let pool = Self {
             bodies: Arc::new(bodies),
             free_slots: slots,
+            reports_per_message: (slots as usize).div_ceil(2).max(LEAST_REPORTS),
             root: CancellationToken::new(),
             events,
             held: HashMap::default(),
@@ -232,6 +237,7 @@ impl Pool {
         request.reports.reserve(self.outbox.len());
         let mut size = 0;
         while size < FULL_MESSAGE
+            && request.reports.len() < self.reports_per_message
             && let Some(event) = self.outbox.pop_front()
         {
             match event {

@@ -7,6 +7,7 @@ use retake_client::{Endpoint, root_cause};
 use retake_proto::{Hello, WorkRequest, WorkResponse};
 use tokio::{
     sync::mpsc,
+    task::yield_now,
     time::{Instant, MissedTickBehavior, interval, sleep_until, timeout},
 };
 use tonic::{Code, Status};
@@ -80,6 +81,10 @@ impl Session {
                     // This fails only on a broken stream, and the next one carries what matters again.
                     _ = self.link.requests.try_send(self.pool.take_mail());
                     self.beat = false;
+                    if self.pool.has_mail() {
+                        // Two messages that leave in one write would be taken as one.
+                        yield_now().await;
+                    }
                 }
                 _ = heartbeat.tick() => self.beat = true,
                 () = &mut alarm => {

@@ -70,6 +70,7 @@ fn scopes_for(path: &str) -> Option<&'static [Scope]> {
         | "JobService/GetJob" => &[Read, Submit, Work],
         "JobService/WatchJob" | "JobService/GetJobLog" => &[Read, Submit],
         "JobService/SubmitJob" | "JobService/SubmitJobs" | "JobService/CancelJob" => &[Submit],
+        "SubmitService/Submit" => &[Submit],
         "JobService/ListJobs"
         | "QueueService/GetQueue"
         | "PlaybookService/GetPlaybook"

@@ -9,7 +9,7 @@ use retake_proto::{
     GetJobStepsResponse, Invalid, JobAction, ListFailuresRequest, ListFailuresResponse, ListJobsRequest,
     ListJobsResponse, RetryJobRequest, RetryJobResponse, RunJobNowRequest, RunJobNowResponse, SkipStepRequest,
     SkipStepResponse, SubmitJobRequest, SubmitJobResponse, SubmitJobsRequest, SubmitJobsResponse, WatchJobRequest,
-    WatchJobResponse, get_job_log_response::Line, job_service_server::JobService, json, limits, submit_jobs_response,
+    WatchJobResponse, get_job_log_response::Line, job_service_server::JobService, json, limits,
 };
 use tonic::{Request, Response, Status};
 
@@ -23,9 +23,6 @@ use crate::{
     server::Charges,
 };
 
-/// Ten thousand of these still fit a response.
-const BATCH_MESSAGE_LIMIT: usize = 360;
-
 #[tonic::async_trait]
 impl JobService for Api {
     async fn submit_job(&self, request: Request<SubmitJobRequest>) -> Rpc<SubmitJobResponse> {
@@ -33,7 +30,7 @@ impl JobService for Api {
         let charges = request.extensions().get::<Charges>().cloned();
         let (caller, SubmitJobRequest { job, wait }) = Caller::of(request);
         let spec = job.ok_or_else(|| Invalid::new("job", "is missing"))?;
-        let mut results = self.replica.promptly(self.submit(&caller, vec![spec])).await?;
+        let mut results = self.replica.promptly(self.submit_each(&caller, vec![spec])).await?;
         let Applied { mut job, duplicate } = results.swap_remove(0)?;
         if wait && !job.has_ended() {
             charges.iter().for_each(Charges::release);
@@ -45,9 +42,7 @@ impl JobService for Api {
     async fn submit_jobs(&self, request: Request<SubmitJobsRequest>) -> Rpc<SubmitJobsResponse> {
         let request = with_trace_context(request, |message| &mut message.jobs);
         let (caller, SubmitJobsRequest { jobs }) = Caller::of(request);
-        limits::check_count("jobs", jobs.len(), limits::BATCH)?;
-        let results = self.replica.promptly(self.submit(&caller, jobs)).await?;
-        Ok(Response::new(SubmitJobsResponse { results: results.into_iter().map(batch_result).collect() }))
+        Ok(Response::new(SubmitJobsResponse { results: self.submit_batch(&caller, jobs, limits::BATCH).await? }))
     }
 
     async fn get_job(&self, request: Request<GetJobRequest>) -> Rpc<GetJobResponse> {
@@ -198,19 +193,6 @@ fn actions(job: &Job, now: Micros) -> Vec<i32> {
     ];
     let legal = candidates.into_iter().flatten().filter(|(_, event)| job.would_change(event, now));
     legal.map(|(action, _)| action.into()).collect()
-}
-
-fn batch_result(result: Result<Applied, Status>) -> submit_jobs_response::Result {
-    match result {
-        Ok(Applied { job, duplicate }) => {
-            submit_jobs_response::Result { id: job.id.text(), duplicate, ..Default::default() }
-        }
-        Err(status) => {
-            let mut message = status.message().to_owned();
-            limits::cut(&mut message, BATCH_MESSAGE_LIMIT);
-            submit_jobs_response::Result { code: status.code().into(), message, ..Default::default() }
-        }
-    }
 }
 
 fn not_found(id: &JobId) -> Status {

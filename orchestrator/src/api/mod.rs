@@ -13,6 +13,7 @@ mod schedules;
 mod select;
 mod steps;
 mod submit;
+mod submit_stream;
 mod view;
 mod watch;
 

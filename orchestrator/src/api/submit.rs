@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use retake_proto::{JobSpec, job_spec::Body, random_key, traceparent};
+use retake_proto::{JobSpec, job_spec::Body, limits, random_key, submit_jobs_response, traceparent};
 use tonic::Status;
 
 use super::{Api, SUBMIT_BUDGET};
@@ -19,10 +19,24 @@ use crate::{
 
 /// What a job on its way costs in memory, beyond its bytes.
 const OVERHEAD: usize = 1 << 10;
+/// Ten thousand of these still fit a response.
+const BATCH_MESSAGE_LIMIT: usize = 360;
 
 impl Api {
+    /// Refuses more than `most` as a whole.
+    pub(super) async fn submit_batch(
+        &self,
+        caller: &Caller,
+        specs: Vec<JobSpec>,
+        most: usize,
+    ) -> Result<Vec<submit_jobs_response::Result>, Status> {
+        limits::check_count("jobs", specs.len(), most)?;
+        let results = self.replica.promptly(self.submit_each(caller, specs)).await?;
+        Ok(results.into_iter().map(batch_result).collect())
+    }
+
     /// The results are in the order of `specs`.
-    pub(super) async fn submit(
+    pub(super) async fn submit_each(
         &self,
         caller: &Caller,
         specs: Vec<JobSpec>,
@@ -69,6 +83,19 @@ impl Api {
             });
         }
         Ok(results)
+    }
+}
+
+fn batch_result(result: Result<Applied, Status>) -> submit_jobs_response::Result {
+    match result {
+        Ok(Applied { job, duplicate }) => {
+            submit_jobs_response::Result { id: job.id.text(), duplicate, ..Default::default() }
+        }
+        Err(status) => {
+            let mut message = status.message().to_owned();
+            limits::cut(&mut message, BATCH_MESSAGE_LIMIT);
+            submit_jobs_response::Result { code: status.code().into(), message, ..Default::default() }
+        }
     }
 }
 

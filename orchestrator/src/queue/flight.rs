@@ -13,6 +13,9 @@ use crate::{
 };
 
 pub const MOST_FLIGHTS: usize = 2;
+/// So many requests, or starts, are always worth a commit that follows another, and so few never.
+pub const MANY: usize = 128;
+const FEW: usize = 16;
 
 pub struct Flight {
     pub cargo: Cargo,
@@ -36,6 +39,11 @@ impl Flight {
             Cargo::Requests { batch, .. } => Some(batch),
             Cargo::Round { .. } => None,
         }
+    }
+
+    /// Fewer requests gain more from waiting for company than from following this commit.
+    pub fn least_to_follow(&self) -> usize {
+        self.batch().map_or(MANY, |batch| (batch.entries.len().max(self.slots() as usize) / 2).clamp(FEW, MANY))
     }
 
     pub fn slots(&self) -> u64 {

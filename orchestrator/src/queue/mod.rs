@@ -42,9 +42,6 @@ use crate::{
     turns::Limits,
 };
 
-/// Fewer requests, or starts, gain more from waiting for company than from following a commit that is in flight.
-const LEAST_TO_FOLLOW: usize = 128;
-
 pub struct Runner {
     replica: Arc<Replica>,
     name: Key,
@@ -179,7 +176,7 @@ impl Runner {
             self.line.take_if(|line| ahead.ledger.outdates(line));
             self.line.is_some() && self.start_round(now).await
         } else {
-            self.waiting() >= LEAST_TO_FOLLOW && self.start_batch(now).await
+            self.waiting() >= ahead.least_to_follow() && self.start_batch(now).await
         }
     }
 

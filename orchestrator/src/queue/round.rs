@@ -3,8 +3,8 @@
 use foldhash::HashMap;
 
 use super::{
-    LEAST_TO_FOLLOW, Runner,
-    flight::Cargo,
+    Runner,
+    flight::{Cargo, MANY},
     ledger::{Account, DEFAULT_GROUP, Ledger},
     pending::Pending,
     seats::{JOBS_PER_COMMIT, Reservation},
@@ -104,7 +104,7 @@ impl Runner {
         gate.stamp = commit.write_gate(&gate);
 
         (self.gate.turns, self.expected_starts) = (gate.record.turns, 2 * picks.len() as u32);
-        let is_long_line = picks.len().min(ledger.accounts.len()) >= LEAST_TO_FOLLOW;
+        let is_long_line = picks.len().min(ledger.accounts.len()) >= MANY;
         self.launch(commit, Cargo::Round { gate, slots }, ledger, reservations).await;
         if is_long_line {
             // Then the next round can be planned while Redis stores the reports in between.

@@ -39,7 +39,7 @@ pub fn budget() -> Arc<Semaphore> {
 pub async fn meter(State(budget): State<Arc<Semaphore>>, mut request: Request, next: Next) -> Response {
     let method = API.methods.get(request.uri().path());
     let mut scales = method.map(Scales::new);
-    // A worker's stream lasts, and has a budget of its own. A stranger can only send a short form, and must not be
+    // A stream of requests lasts, and has bounds of its own. A stranger can only send a short form, and must not be
     // able to use up the budget with many.
     let is_stranger = request.extensions().get::<Caller>().is_none();
     let mut free = if is_stranger || method.is_some_and(|method| method.streams_in) { usize::MAX } else { FREE };

@@ -12,7 +12,7 @@ use axum::{
 use retake_proto::{
     job_service_server::JobServiceServer, limits, playbook_service_server::PlaybookServiceServer,
     queue_service_server::QueueServiceServer, schedule_service_server::ScheduleServiceServer,
-    worker_service_server::WorkerServiceServer,
+    submit_service_server::SubmitServiceServer, worker_service_server::WorkerServiceServer,
 };
 use tonic::{Status, service::Routes};
 use tonic_health::{ServingStatus, server::HealthReporter};
@@ -38,6 +38,7 @@ pub fn all(replica: &Arc<Replica>, tokens: Tokens) -> anyhow::Result<Routes> {
     let calls = Routes::new(JobServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST))
         .add_service(PlaybookServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST))
         .add_service(ScheduleServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST))
+        .add_service(SubmitServiceServer::new(api.clone()).max_decoding_message_size(limits::STREAMED_REQUEST))
         .add_service(QueueServiceServer::new(api.clone()))
         .add_service(WorkerServiceServer::new(Workers(replica.clone())).max_decoding_message_size(limits::REQUEST))
         .into_axum_router()

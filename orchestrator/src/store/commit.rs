@@ -12,7 +12,7 @@ use super::{
     Store, hints,
     keys::{SEPARATOR, Table},
     parse, replies,
-    section::{Section, Sent, Verb},
+    section::{Section, Sent, Verb, send_command},
     throughput::Departures,
 };
 use crate::{
@@ -201,18 +201,17 @@ impl Store {
         let mut sent = Sent::default();
         writes.iter().for_each(|section| section.send(&mut call, number(section.table), &mut sent));
         for (index, (name, _, _, argument)) in commit.log_commands.iter().enumerate() {
-            call.arg(name).arg(tables.len() + index + 1).arg(argument.iter().count()).arg("EACH").arg(argument);
+            send_command(&mut call, name, tables.len() + index + 1, argument);
         }
         for (field, change) in commit.counts.iter().filter(|(_, change)| **change != 0) {
-            call.arg("HINCRBY").arg(number(Table::Meta)).arg(2).arg("EACH").arg(field).arg(change);
+            send_command(&mut call, "HINCRBY", number(Table::Meta), (field, change));
         }
         for (field, jobs) in commit.departures.recent(self.clock.now()) {
-            call.arg("HINCRBY").arg(number(Table::Departed)).arg(2).arg("EACH").arg(field).arg(jobs);
+            send_command(&mut call, "HINCRBY", number(Table::Departed), (field, jobs));
         }
         if commit.reconfigures {
             let timers = self.keys.table(queue, Table::GroupTimers);
-            call.arg("ZUNIONSTORE").arg(number(Table::GroupTimers)).arg(4).arg("EACH");
-            call.arg(1).arg(timers).arg("WEIGHTS").arg(0);
+            send_command(&mut call, "ZUNIONSTORE", number(Table::GroupTimers), (1, timers, "WEIGHTS", 0));
         }
         chosen.iter().for_each(|section| section.send(&mut call, number(section.table), &mut sent));
         for (most, holder, suffix) in &commit.claims {

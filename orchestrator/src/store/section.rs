@@ -4,6 +4,7 @@
 //! value, or an earlier column, is not spelt out.
 
 use prost::Message;
+use redis::ToRedisArgs;
 
 use super::keys::Table;
 use crate::link::Call;
@@ -100,6 +101,12 @@ impl Section {
             call.arg(if stamps.iter().all(|stamp| *stamp == stamps[0]) { &stamps[0] } else { &self.stamps[..] });
         }
     }
+}
+
+/// A command that is in no section.
+pub fn send_command(call: &mut Call, name: &str, key: usize, arguments: impl ToRedisArgs) {
+    let arguments = arguments.to_redis_args();
+    call.arg(name).arg(key).arg(arguments.len()).arg("EACH").arg(arguments);
 }
 
 impl Column {

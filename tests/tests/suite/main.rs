@@ -20,6 +20,7 @@ mod queue_limits;
 mod retries;
 mod schedules;
 mod shelf;
+mod submit_stream;
 mod timeouts;
 mod turns;
 mod worker;

@@ -1,0 +1,71 @@
+//! A stream that stays open while submits keep coming, which spares each small batch the cost of a call.
+
+use std::time::Duration;
+
+use futures_util::{FutureExt, stream};
+use retake_proto::{JobSpec, SubmitRequest, SubmitResponse, submit_service_client::SubmitServiceClient};
+use tokio::{
+    sync::mpsc,
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+use tonic::{Status, Streaming};
+
+use crate::Channel;
+
+/// Batches that are further apart than this are not worth a stream.
+const LULL: Duration = Duration::from_secs(2);
+/// After a stream was refused.
+const REST: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(crate) struct Lane {
+    stream: Option<Stream>,
+    /// At most one. No batch waits for it, so a server or a proxy that allows no stream costs nothing.
+    opening: JoinSet<Option<Stream>>,
+    last_use: Option<Instant>,
+}
+
+struct Stream {
+    requests: mpsc::Sender<SubmitRequest>,
+    responses: Streaming<SubmitResponse>,
+}
+
+impl Lane {
+    /// `None` if nothing has been stored, and the jobs need a call of their own.
+    pub async fn submit(
+        &mut self,
+        channel: &Channel,
+        jobs: impl FnOnce() -> Vec<JobSpec>,
+    ) -> Result<Option<SubmitResponse>, Status> {
+        let is_busy = self.last_use.replace(Instant::now()).is_some_and(|last| last.elapsed() < LULL);
+        let stream = self.stream.take().or_else(|| self.opening.try_join_next()?.ok()?);
+        let Some(mut stream) = stream.and_then(Stream::if_open) else {
+            if is_busy && self.opening.is_empty() {
+                self.opening.spawn(Stream::open(channel.clone()));
+            }
+            return Ok(None);
+        };
+        // If this fails the stream has ended, and its responses say how.
+        _ = stream.requests.try_send(SubmitRequest { jobs: jobs() });
+        let response = stream.responses.message().await?;
+        self.stream = response.is_some().then_some(stream);
+        Ok(response)
+    }
+}
+
+impl Stream {
+    async fn open(channel: Channel) -> Option<Self> {
+        let (requests, mut outgoing) = mpsc::channel(1);
+        let outgoing = stream::poll_fn(move |context| outgoing.poll_recv(context));
+        match SubmitServiceClient::new(channel).submit(outgoing).await {
+            Ok(response) => Some(Self { requests, responses: response.into_inner() }),
+            Err(_) => sleep(REST).map(|()| None).await,
+        }
+    }
+
+    /// One that broke while it was idle must not cost a batch its only try.
+    fn if_open(mut self) -> Option<Self> {
+        self.responses.message().now_or_never().is_none().then_some(self)
+    }
+}
