@@ -1,4 +1,4 @@
-//! Merges submits into batches: those that arrive while earlier ones are in flight go out together.
+//! Merges submits into batches: those that arrive while earlier ones are in flight share the next ones.
 
 use std::{iter::from_fn, sync::Arc};
 

@@ -8,7 +8,7 @@ use super::{Api, filter};
 use crate::{
     clock::Micros,
     job::{Job, JobId, Key},
-    store::{Range, keys::Table},
+    store::{Place, keys::Table},
 };
 
 const DEFAULT_PAGE: usize = 100;
@@ -74,9 +74,9 @@ impl Api {
             let survey = self.replica.store.survey(&queue).await;
             let after = after.filter(|after| after.queue == queue);
             for (stage, &state) in states.iter().enumerate().skip(after.map_or(0, |after| after.stage)) {
-                let (after, ranges) = (after.filter(|after| after.stage == stage), ranges(state, survey.time));
-                let has_jobs = ranges.iter().any(|range| survey.size(range.table) > 0);
-                if has_jobs && self.scan(filter, (&queue, stage, ranges), after, page).await {
+                let rest = stretch(state, survey.time, after.filter(|after| after.stage == stage));
+                let has_jobs = Table::all_of(state).into_iter().any(|table| survey.size(table) > 0);
+                if has_jobs && self.scan(filter, (&queue, stage, state), rest, page).await {
                     return;
                 }
             }
@@ -87,37 +87,23 @@ impl Api {
     async fn scan(
         &self,
         filter: &JobFilter,
-        index: (&str, usize, Vec<Range>),
-        after: Option<&Cursor>,
+        (queue, stage, state): (&str, usize, JobState),
+        (mut place, to): (Place, u64),
         page: &mut Page,
     ) -> bool {
-        let (store, (queue, stage, mut ranges)) = (&self.replica.store, index);
-        let Range { from, to, .. } = ranges[0];
-        let backwards = to < from;
-        if let Some(after) = after {
-            let from = if backwards { after.score.max(to) } else { after.score.clamp(from, to) };
-            ranges.iter_mut().for_each(|range| range.from = from);
-        }
-        // Equal scores are in order of key.
-        let is_new = |key: &Key, score| {
-            after
-                .is_none_or(|after| score != after.score || if backwards { *key < after.key } else { *key > after.key })
-        };
-        let mut chunk = page.size + 2;
+        let (store, mut chunk) = (&self.replica.store, page.size + 1);
         loop {
-            let mut members = store.merged(queue, &mut ranges, chunk).await;
-            let is_last = members.len() < std::mem::replace(&mut chunk, LARGEST_PAGE);
-            members.dedup();
-            let (keys, scores): (Vec<_>, Vec<_>) =
-                members.into_iter().filter(|(key, score)| is_new(key, *score)).unzip();
-            for ((job, key), score) in store.jobs(queue, &keys).await.into_iter().zip(keys).zip(scores) {
-                let cursor = Cursor { queue: queue.into(), stage, score, key };
+            let places = store.walk(queue, &Table::all_of(state), &place, to, chunk).await;
+            let keys: Vec<_> = places.iter().map(|(_, key)| key.clone()).collect();
+            for (job, (score, key)) in store.jobs(queue, &keys).await.into_iter().zip(&places) {
+                let cursor = Cursor { queue: queue.into(), stage, score: *score, key: key.clone() };
                 if !self.offer(page, filter, job.filter(|job| !job.is_child()), cursor).await {
                     return true;
                 }
             }
-            if is_last {
-                return false;
+            match places.get(chunk - 1) {
+                Some(last) => (place, chunk) = (last.clone(), LARGEST_PAGE),
+                None => return false,
             }
         }
     }
@@ -153,15 +139,16 @@ impl Api {
     }
 }
 
-/// Jobs that have yet to end come in order of due time, and the rest latest first.
-fn ranges(state: JobState, now: Micros) -> Vec<Range> {
+/// Where a walk of the jobs in `state` goes on from, and its last score. Those that have ended come latest first.
+fn stretch(state: JobState, now: Micros, after: Option<&Cursor>) -> (Place, u64) {
     let (from, to) = match state {
         JobState::Ready => (0, now),
         JobState::Scheduled => (now + 1, LATEST_SCORE),
         _ if state.has_ended() => (LATEST_SCORE, 0),
         _ => (0, LATEST_SCORE),
     };
-    Table::all_of(state).into_iter().map(|table| Range::new(table, from, to)).collect()
+    let after = after.filter(|after| (from.min(to)..=from.max(to)).contains(&after.score));
+    (after.map_or((from, Key::default()), |after| (after.score, after.key.clone())), to)
 }
 
 impl Cursor {

@@ -5,7 +5,7 @@ use retake_proto::{JobState, QueueSettings};
 
 use super::{Message, Reply, Request, Runner};
 use crate::{
-    clock::{Micros, NEVER, SECOND, duration_micros},
+    clock::{Micros, NEVER, SECOND, duration_micros, or_never},
     job::{
         HORIZON, Job, Token,
         record::{Claim, Letter},
@@ -47,13 +47,9 @@ impl Schedule {
     }
 
     pub fn note_job(&mut self, job: &Job, settings: &QueueSettings) {
-        let needs_sweep_at = match retention(settings, job.state.parked()) {
-            Some(retention) => job.state.since + retention + SLACK,
-            None if job.state.shelved => job.state.since - HORIZON + SLACK,
-            None if job.state.alarm != 0 => job.state.alarm,
-            None => NEVER,
-        };
-        self.timers = self.timers.min(needs_sweep_at);
+        let expiry = retention(settings, job.state.parked()).map(|retention| job.state.since + retention + SLACK);
+        let unshelving = job.state.shelved.then(|| job.state.since - HORIZON + SLACK);
+        self.timers = expiry.or(unshelving).unwrap_or(NEVER).min(or_never(job.state.alarm)).min(self.timers);
     }
 }
 

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Rises when an older orchestrator could no longer use the data.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 /// Separates a job's key from what follows it. No UTF-8 text holds it.
 pub const SEPARATOR: u8 = 0xFF;

@@ -27,7 +27,7 @@ pub use hints::Hint;
 use keys::Keys;
 pub use leases::{Pulse, Stream};
 use prost::Message;
-pub use read::Range;
+pub use read::{Place, Range};
 use redis::{Cmd, FromRedisValue, Value};
 pub use scan::Records;
 pub use schedules::StoredSchedule;

@@ -19,9 +19,13 @@ use crate::{
 };
 
 static READ: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/read.lua")));
+static WALK: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/walk.lua")));
 
 /// Keeps one call short, and within what Lua can unpack.
 const KEYS_PER_READ: usize = 1_000;
+
+/// A score and a key, in the order of a sorted set.
+pub type Place = (u64, Key);
 
 /// A stretch of a sorted set: both bounds count, and `skip` members are passed over.
 #[derive(Clone, Copy, Debug)]
@@ -99,18 +103,18 @@ impl Store {
         members.into_iter().map(|(key, score)| (key.into(), score as u64)).collect()
     }
 
-    /// The next `limit` members of all the `ranges` together, which then pass over them. Several must run forwards.
-    pub async fn merged(&self, queue: &str, ranges: &mut [Range], limit: usize) -> Vec<(Key, Micros)> {
-        let mut members = Vec::new();
-        for (place, &range) in ranges.iter().enumerate() {
-            members.extend(self.range(queue, range, limit).await.into_iter().map(|(key, score)| (score, key, place)));
+    /// The `limit` members of all the `tables` together that follow `place`, as far as the score `to`, be it lower.
+    pub async fn walk(&self, queue: &str, tables: &[Table], place: &Place, to: u64, limit: usize) -> Vec<Place> {
+        let mut call = WALK.call(&tables.iter().map(|&table| self.keys.table(queue, table)).collect::<Vec<_>>());
+        call.arg(place.0).arg(place.1.as_str()).arg(to).arg(limit);
+        let members: Vec<(String, f64)> = parse(self.link.run(&call, Durability::Local).await);
+        let mut places: Vec<Place> = members.into_iter().map(|(key, score)| (score as u64, key.into())).collect();
+        places.sort();
+        if to < place.0 {
+            places.reverse();
         }
-        if ranges.len() > 1 {
-            members.sort();
-        }
-        members.truncate(limit);
-        members.iter().for_each(|&(.., place)| ranges[place].skip += 1);
-        members.into_iter().map(|(score, key, _)| (key, score)).collect()
+        places.truncate(limit);
+        places
     }
 
     /// Up to `limit` letters that nobody has seen through by `now`.

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::TryStreamExt;
 use retake_client::{Code, NewJob, Retry};
-use retake_proto::{ChangeJobsRequest, JobAction, JobFilter, JobState, ListJobsRequest};
+use retake_proto::{ChangeJobsRequest, JobAction, JobFilter, JobState, ListJobsRequest, error_type};
 use retake_tests::{HOUR, Stack, eventually, micros, ms, report};
 
 const HORIZON: Duration = Duration::from_mins(10);
@@ -24,18 +24,48 @@ async fn until_sizes(stack: &Stack, expected: [u32; 4]) {
     eventually("the shelf to change", async || (sizes(stack).await == expected).then_some(())).await;
 }
 
-#[tokio::test]
-async fn jobs_leave_the_shelf_with_their_due_time_even_if_their_orchestrator_is_gone() {
-    let mut stack = Stack::start().await;
-    let due = SystemTime::now() + HORIZON + ms(2_000);
-    let jobs = (0..1_000).map(|key| job(key).start_at(due)).chain([job("far").delay(HOUR)]);
+async fn submit_all(stack: &Stack, jobs: impl Iterator<Item = NewJob>) {
     stack.client.submit_all(jobs).await.into_iter().for_each(|submitted| _ = submitted.unwrap());
-    stack.server.restart().await;
+}
 
-    until_sizes(&stack, [1_000, 1_000, 1, 1]).await;
-    let score: f64 = stack.redis.query(&["ZSCORE", "retake:q:{q}:queued", "999"]).await;
+async fn scheduled(stack: &Stack, page_size: i32, labels: &[(&str, &str)]) -> Vec<String> {
+    let labels = labels.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    let filter = Some(JobFilter { state: JobState::Scheduled.into(), labels, ..JobFilter::default() });
+    let (mut ids, mut page_token) = (Vec::new(), String::new());
+    loop {
+        let request = ListJobsRequest { filter: filter.clone(), page_size, page_token };
+        let page = stack.client.list_page(request).await.unwrap();
+        ids.extend(page.jobs.into_iter().map(|job| job.id));
+        page_token = page.next_page_token;
+        if page_token.is_empty() {
+            return ids;
+        }
+    }
+}
+
+#[tokio::test]
+async fn jobs_leave_the_shelf_with_their_due_time_and_stay_listed_while_two_orchestrators_move_them() {
+    let mut stack = Stack::start().await;
+    let due = SystemTime::now() + HORIZON + ms(8_000);
+    // A locale would put these keys in another order than their bytes do.
+    let keys: Vec<_> = (0..4_000).map(|n| format!("{}{n}", ["a", "B", "é", "_"][n % 4])).collect();
+    let jobs = keys.iter().enumerate().map(|(n, key)| job(key).start_at(due).label("tenth", (n % 10).to_string()));
+    submit_all(&stack, jobs.chain([job("far").delay(HOUR)])).await;
+    assert_eq!(sizes(&stack).await, [0, 0, 4_001, 4_001]);
+    // Neither has heard of the jobs.
+    stack.server.restart().await;
+    let _other = stack.replica().await;
+
+    let mut expected: Vec<_> = keys.iter().step_by(10).map(|key| format!("q:{key}")).collect();
+    expected.sort();
+    eventually("the jobs to leave the shelf", async || {
+        assert_eq!(scheduled(&stack, 150, &[("tenth", "0")]).await, expected);
+        (sizes(&stack).await == [4_000, 4_000, 1, 1]).then_some(())
+    })
+    .await;
+    let score: f64 = stack.redis.query(&["ZSCORE", "retake:q:{q}:queued", "a0"]).await;
     assert!((score as u64).abs_diff(micros(due)) <= 1);
-    assert_eq!(stack.count("q", JobState::Scheduled).await, 1_001);
+    assert_eq!(stack.count("q", JobState::Scheduled).await, 4_001);
 }
 
 #[tokio::test]
@@ -62,7 +92,7 @@ async fn a_shelved_job_keeps_its_key_and_can_be_run_now_or_cancelled() {
 async fn a_long_wait_between_attempts_is_spent_on_the_shelf() {
     let stack = Stack::start().await;
     let mut worker = stack.server.puppet("q", 1).await;
-    let id = stack.submit(job("flaky").input(7).retry(Retry::after([HOUR, HORIZON + ms(200)]))).await;
+    let id = stack.submit(job("flaky").input(7).retry(Retry::after([HOUR, HORIZON + ms(1_000)]))).await;
     worker.answer(report::transient("first")).await;
     assert_eq!(sizes(&stack).await, [0, 0, 1, 1]);
     stack.client.run_now(&id).await.unwrap();
@@ -81,20 +111,27 @@ async fn scheduled_jobs_are_listed_by_due_time_and_cancelled_in_bulk_wherever_th
         let job = job(format!("{n:04}")).start_at(now + Duration::from_mins(5) + ms(2_000) * (n / 4));
         if n % 3 == 0 { job.group("g") } else { job }
     };
-    stack.client.submit_all((0..2_400).rev().map(numbered)).await;
-    let filter = Some(JobFilter { state: JobState::Scheduled.into(), ..JobFilter::default() });
+    submit_all(&stack, (0..2_400).rev().map(numbered)).await;
     for page_size in [7, 1_000] {
-        let mut request = ListJobsRequest { filter: filter.clone(), page_size, page_token: String::new() };
-        let mut ids = Vec::new();
-        while ids.is_empty() || !request.page_token.is_empty() {
-            let page = stack.client.list_page(request.clone()).await.unwrap();
-            ids.extend(page.jobs.into_iter().map(|job| job.id));
-            request.page_token = page.next_page_token;
-        }
-        assert_eq!(ids, (0..2_400).map(|n| format!("q:{n:04}")).collect::<Vec<_>>());
+        assert_eq!(
+            scheduled(&stack, page_size, &[]).await,
+            (0..2_400).map(|n| format!("q:{n:04}")).collect::<Vec<_>>()
+        );
     }
 
+    let filter = Some(JobFilter { state: JobState::Scheduled.into(), ..JobFilter::default() });
     let cancel = ChangeJobsRequest { action: JobAction::Cancel.into(), filter, ..ChangeJobsRequest::default() };
     let progress: Vec<_> = stack.client.change_all(cancel).try_collect().await.unwrap();
     assert_eq!((progress.last().unwrap().changed, sizes(&stack).await), (2_400, [2_400, 0, 0, 0]));
+}
+
+#[tokio::test]
+async fn a_deadline_ends_a_shelved_job() {
+    let stack = Stack::start().await;
+    let mut worker = stack.server.puppet("q", 1).await;
+    let id = stack.submit(job("sleeper").timeout(ms(3_000))).await;
+    worker.answer(report::sleep(HOUR)).await;
+    assert_eq!(sizes(&stack).await, [0, 0, 1, 1]);
+    assert_eq!(stack.end_of(&id).await.error.unwrap().r#type, error_type::DEADLINE);
+    assert_eq!(sizes(&stack).await, [1, 0, 0, 0]);
 }

@@ -59,12 +59,15 @@ async fn a_stream_answers_each_batch_in_turn_until_one_is_over_a_limit() {
 }
 
 #[tokio::test]
-async fn a_client_needs_no_stream_and_a_closed_one_makes_room() {
+async fn a_client_needs_no_stream_and_one_that_is_dropped_makes_room() {
     let stack = Stack::start().await;
-    let mut streams = fill(&stack, PLACES).await;
+    let first = stack.server.client();
+    warm_up(&first).await;
+    let mut streams = fill(&stack, PLACES - 1).await;
     warm_up(&stack.client).await;
-    streams.pop();
+    drop(first);
     eventually("a place", async || open(&stack, Vec::new()).await.ok()).await;
+    assert!(streams[0].message().now_or_never().is_none(), "only their lifetime made room");
 }
 
 #[tokio::test]
@@ -75,20 +78,21 @@ async fn a_busy_client_loses_no_try_to_the_end_of_its_stream_or_to_jobs_of_any_s
     // These were opened later, so they end later.
     let mut others = fill(&stack, PLACES - 1).await;
     let mut count = 0;
-    let mut submit_some = async || {
-        // Around the size at which a job no longer fits the stream.
-        for size in ((64 << 10) - 40..64 << 10).flat_map(|size| [1, 1, size]) {
-            assert!(!client.submit(job(count).input("x".repeat(size))).await.unwrap().duplicate);
-            count += 1;
-        }
+    let mut submit = async |size| {
+        assert!(!client.submit(job(count).input("x".repeat(size))).await.unwrap().duplicate);
+        count += 1;
     };
+    // Around the size at which a job no longer fits the stream.
+    for size in (64 << 10) - 40..64 << 10 {
+        submit(size).await;
+    }
     let until_the_end = async {
         while others[0].message().now_or_never().is_none() {
-            submit_some().await;
+            submit(1).await;
         }
     };
     within("the streams to end", until_the_end).await;
-    submit_some().await;
+    submit(1).await;
     assert_eq!(stack.count("q", JobState::Ready).await, count);
 }
 
@@ -113,8 +117,9 @@ async fn a_streamed_submit_whose_answer_is_lost_stores_one_job() {
     let proxy = Proxy::to(stack.server.port).await;
     let client = Client::lazy(proxy.url("http")).unwrap();
     warm_up(&client).await;
+    let _others = fill(&stack, PLACES - 1).await;
     let lost = proxy.lose_reply_to(b"doomed");
-    assert!(!client.submit(NewJob::handler("q").input("doomed")).await.unwrap().duplicate);
+    assert!(client.submit(job("doomed")).await.unwrap().duplicate, "the resend found the first try's job");
     lost.await;
     assert_eq!(stack.count("q", JobState::Ready).await, 1);
 }

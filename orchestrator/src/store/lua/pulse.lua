@@ -15,7 +15,7 @@ end
 if now - alive > tonumber(ARGV[2]) then
   grace = now + ARGV[3]
 end
-redis.call('HSET', KEYS[1], 'format', format, 'alive', now, 'grace', grace)
+redis.call('HSET', KEYS[1], 'format', ARGV[1], 'alive', now, 'grace', grace)
 
 local over = {}
 for i = 4, #ARGV, 3 do

@@ -51,6 +51,9 @@ impl Order {
         let mut sometimes = |one_in, most| if dice.random_ratio(1, one_in) { dice.random_range(1..=most) } else { 0 };
         let (failures, business) = (sometimes(4, 3) as u32, sometimes(10, 1) == 1);
         let (delay, cancel_after) = (ms(sometimes(8, 3_000)), Some(ms(sometimes(10, 600))).filter(|it| !it.is_zero()));
+        // These are cancelled on the shelf, or on their way off it.
+        let is_distant = cancel_after.is_some() && sometimes(4, 1) == 1;
+        let delay = if is_distant { Duration::from_mins(10) + ms(sometimes(1, 300)) } else { delay };
         let millis = if is_limited { sometimes(1, 30) } else { sometimes(3, 600) };
         let (attempts, padding) = (sometimes(1, 4) as u32, "é".repeat(sometimes(20, 4_000) as usize));
         let input = format!(

@@ -30,6 +30,10 @@ fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures")
 }
 
+async fn stored_format(stack: &Stack) -> u32 {
+    stack.redis.query(&["HGET", "retake:{shared}:meta", "format"]).await
+}
+
 fn large_input() -> String {
     format!("{{ \"padding\": \"{}\" }}", "x".repeat(9_000))
 }
@@ -94,18 +98,20 @@ async fn write_the_fixture() {
     let (_, folder): (String, String) = stack.redis.query(&["CONFIG", "GET", "dir"]).await;
     let dump = fs::read(Path::new(&folder).join("dump.rdb")).unwrap();
     assert!(dump.starts_with(b"REDIS0010"), "write it with Redis 7.0, whose files every later server reads");
-    let format: u32 = stack.redis.query(&["HGET", "retake:{shared}:meta", "format"]).await;
+    let format = stored_format(&stack).await;
     fs::write(fixtures().join(format!("format-{format}.rdb")), dump).unwrap();
 }
 
 #[tokio::test]
 async fn the_jobs_of_every_storage_format_are_opened_and_finished() {
-    let current: u32 = Stack::start().await.redis.query(&["HGET", "retake:{shared}:meta", "format"]).await;
+    let current = stored_format(&Stack::start().await).await;
     for format in 1..=current {
         let folder = tempfile::TempDir::new().unwrap();
         fs::copy(fixtures().join(format!("format-{format}.rdb")), folder.path().join("dump.rdb")).unwrap();
         let redis = Redis::start_with(&["--appendonly", "no", "--dir", folder.path().to_str().unwrap()]).await;
-        finish(Stack::on(redis, &SHORT_LEASE).await).await;
+        let stack = Stack::on(redis, &SHORT_LEASE).await;
+        assert_eq!(stored_format(&stack).await, current, "older orchestrators are kept out");
+        finish(stack).await;
     }
 }
 
