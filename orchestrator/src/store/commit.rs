@@ -86,7 +86,7 @@ impl Commit {
         Self { revision, ..Self::default() }
     }
 
-    /// Gives up to `most` due jobs to a worker. Workers take turns.
+    /// Gives up to `most` due jobs to a worker. Workers get even shares.
     pub fn claim(&mut self, most: u32, claim: Claim) {
         let holder = claim.holder;
         // `claim_time` is encoded last, so the script puts its own time in place of this one.

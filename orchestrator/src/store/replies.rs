@@ -17,7 +17,12 @@ pub fn job(queue: &str, key: Key, spec: Option<&[u8]>, state: Option<&[u8]>) -> 
 
 /// A script packs jobs in one string, which costs both ends far less than a reply with three for each.
 pub fn jobs(queue: &str, packed: &[u8]) -> Vec<Option<Job>> {
-    let [keys, specs, states] = unpack(packed);
+    let [keys, specs, mut states] = unpack(packed);
+    for place in 1..states.len() {
+        if states[place].is_some_and(<[u8]>::is_empty) {
+            states[place] = states[place - 1];
+        }
+    }
     let restore = |key: Option<&[u8]>, (spec, state)| job(queue, Key::from_utf8(key?).ok()?, spec, state);
     keys.into_iter().zip(specs.into_iter().zip(states)).map(|(key, records)| restore(key, records)).collect()
 }

@@ -28,7 +28,8 @@ pub struct Section {
     pub table: Table,
     /// The second is for the commands that take pairs.
     columns: [Column; 2],
-    stamps: Vec<u8>,
+    /// Each with the last row that it is for.
+    stamps: Vec<(u64, u16)>,
 }
 
 /// Values, end to end.
@@ -70,7 +71,8 @@ impl Section {
     }
 
     pub fn push_guard(&mut self, field: &[u8], stamp: u64) {
-        self.push(field).stamps.extend(stamp.to_le_bytes());
+        self.push(field).stamps.pop_if(|(previous, _)| *previous == stamp);
+        self.stamps.push((stamp, self.columns[0].ends.len() as u16));
     }
 
     fn takes_pairs(&self) -> bool {
@@ -97,8 +99,8 @@ impl Section {
             column.send(call, self.takes_pairs(), sent);
         }
         if self.verb == Verb::Guard {
-            let stamps = self.stamps.as_chunks::<8>().0;
-            call.arg(if stamps.iter().all(|stamp| *stamp == stamps[0]) { &stamps[0] } else { &self.stamps[..] });
+            let packed = |(stamp, row): &(u64, u16)| stamp.to_le_bytes().into_iter().chain(row.to_le_bytes());
+            call.arg(self.stamps.iter().flat_map(packed).collect::<Vec<_>>());
         }
     }
 }

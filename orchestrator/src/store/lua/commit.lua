@@ -5,15 +5,15 @@
 --       'insist' takes the floor on a conflict, and 'behind<sequence>' names the commit that must have run last;
 --       4 hint channel, 5 hint header, 6 keys that the writes change, 7 revision, 8 the time of the claims if they
 --       get only chosen jobs; then sections:
---         'GUARD', key, n, column of fields, n stamps in one string or one for all    each must start with its stamp
+--         'GUARD', key, n, column of fields, stamps    each must start with its stamp
 --         command, key, n, column of arguments, and a second for HSET and ZADD
 --         'CHOSEN', key, n, column of job keys
 --         'CLAIM', most jobs, worker, what to append to each state before the time
 --       A column is 'EACH' and n values, or the place in ARGV of an earlier column's values. Where there are two, it
---       may also be 'ALL' and one value.
+--       may also be 'ALL' and one value. Stamps come in one string, each with the last row that it is for (2 bytes).
 -- Returns {now, 'conflict', {{key, field}...}}, {now, 'wait'}, {now, 'skipped'} or
 --         {now, 'done', {ready jobs, next due time, its key, when groups need a look},
---          the claimed jobs as read.lua packs them}.
+--          the claimed jobs as read.lua packs them, with '' for a state that is the same as the one before}.
 local ABSENT, SEPARATOR, FLOOR_TIME = '\0\0\0\0\0\0\0\0', '\255', 50000
 local call, find, sub, unpack, ARGV, KEYS = redis.call, string.find, string.sub, unpack, ARGV, KEYS
 local time = call('TIME')
@@ -94,13 +94,21 @@ local conflicts = {}
 while ARGV[at] == 'GUARD' do
   local _, key, count, first = section()
   local stamps = ARGV[at]
-  if stamps ~= ABSENT or count == 1 or call('EXISTS', KEYS[key]) == 1 then
-    local values, common = call('HMGET', KEYS[key], unpack(ARGV, first, first + count - 1)), #stamps == 8 and stamps
-    for i = 1, count do
-      local value, stamp = values[i], common or sub(stamps, 8 * i - 7, 8 * i)
-      if value and find(value, stamp, 1, true) ~= 1 or not value and stamp ~= ABSENT then
-        conflicts[#conflicts + 1] = { key, ARGV[first + i - 1] }
+  if count == 1 or #stamps > 10 or sub(stamps, 1, 8) ~= ABSENT or call('EXISTS', KEYS[key]) == 1 then
+    local values, row = call('HMGET', KEYS[key], unpack(ARGV, first, first + count - 1)), 1
+    for place = 1, #stamps, 10 do
+      local stamp, last_row = struct.unpack('<c8I2', stamps, place)
+      -- A value that is known to pass: false if it must be absent. The jobs of one claim have the very same state.
+      local known = stamp ~= ABSENT
+      for i = row, last_row do
+        local value = values[i]
+        if value == known or value and find(value, stamp, 1, true) == 1 then
+          known = value
+        else
+          conflicts[#conflicts + 1] = { key, ARGV[first + i - 1] }
+        end
       end
+      row = last_row + 1
     end
   end
   at = at + 1
@@ -138,8 +146,8 @@ local is_chosen = ARGV[8] ~= ''
 local claim_time = is_chosen and ARGV[8] or struct.pack('<I8', now)
 local claimants, wanted = {}, 0
 while ARGV[at] do
-  local most, suffix = tonumber(ARGV[at + 1]), ARGV[at + 3] .. claim_time
-  claimants[#claimants + 1] = { most = most, worker = ARGV[at + 2], suffix = suffix, first_state = revision .. suffix }
+  local most = tonumber(ARGV[at + 1])
+  claimants[#claimants + 1] = { most = most, worker = ARGV[at + 2], suffix = ARGV[at + 3] .. claim_time }
   wanted, at = wanted + most, at + 4
 end
 -- Where groups are in line, only the orchestrator can say whose turn it is.
@@ -152,19 +160,22 @@ end
 
 local states = fetch(KEYS[5], keys)
 if #keys > 0 then
-  local workers, turn, count = { unpack(keys) }, 0, #claimants
-  for i = 1, #keys do
-    repeat turn = turn % count + 1 until claimants[turn].most > 0
-    local claimant, state = claimants[turn], states[i]
-    state = state and revision .. sub(state, 9) .. claimant.suffix or claimant.first_state
-    claimant.most, states[i], workers[i] = claimant.most - 1, state, claimant.worker
-    words[2 * i - 1], words[2 * i] = keys[i], state
+  local holders, dealt, turn = { unpack(words, 1, 2 * #keys) }, 0, 0
+  while dealt < #keys do
+    turn = turn % #claimants + 1
+    local claimant = claimants[turn]
+    local share = math.min(claimant.most, math.ceil((#keys - dealt) / (#claimants - turn + 1)))
+    local worker, suffix, first_state, previous = claimant.worker, claimant.suffix, revision .. claimant.suffix, nil
+    for i = dealt + 1, dealt + share do
+      local key, state, even = keys[i], states[i], 2 * i
+      state = state and revision .. sub(state, 9) .. suffix or first_state
+      words[even - 1], words[even], holders[even - 1], holders[even] = key, state, worker, key
+      states[i], previous = state == previous and '' or state, state
+    end
+    claimant.most, dealt = claimant.most - share, dealt + share
   end
   call('HSET', KEYS[5], unpack(words, 1, 2 * #keys))
-  for i = 1, #keys do
-    words[2 * i - 1], words[2 * i] = workers[i], keys[i]
-  end
-  call('ZADD', KEYS[3], unpack(words, 1, 2 * #keys))
+  call('ZADD', KEYS[3], unpack(holders, 1, 2 * #keys))
 end
 
 local ahead, claimed = outlook(groups), table.concat(keys, SEPARATOR)

@@ -10,7 +10,7 @@ const KEYS: [&str; 8] = ["callers", "queued", "running", "specs", "states", "tur
 async fn send(redis: &Redis, sequence: u8, mode: &str) -> (String, u32) {
     let sequence = format!("{sequence:016}");
     let header = ["caller", &sequence, mode, "hints", "", "", "revision", ""];
-    let guard = ["GUARD", "8", "1", "EACH", "obstacle", "\0\0\0\0\0\0\0\0"];
+    let guard = ["GUARD", "8", "1", "EACH", "obstacle", "\0\0\0\0\0\0\0\0\x01\0"];
     let write = ["HINCRBY", "8", "2", "EACH", "runs", "1"];
     let mut answer: Vec<Value> =
         redis.query(&[&["EVAL", COMMIT, "8"][..], &KEYS, &header, &guard, &write].concat()).await;
