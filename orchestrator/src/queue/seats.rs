@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Small enough that a worker runs one claim's jobs while Redis makes the next.
-pub const JOBS_PER_COMMIT: u32 = 512;
+pub const JOBS_PER_COMMIT: u32 = 256;
 const _: () = assert!(JOBS_PER_COMMIT as usize <= store::MOST_ROWS, "the script claims them in one command");
 const WORKERS_PER_COMMIT: usize = 16;
 /// More jobs may be ready than is known.
