@@ -109,7 +109,7 @@ async fn scheduled_jobs_are_listed_by_due_time_and_cancelled_in_bulk_wherever_th
     let now = SystemTime::now();
     let numbered = |n: u32| {
         let job = job(format!("{n:04}")).start_at(now + Duration::from_mins(5) + ms(2_000) * (n / 4));
-        if n % 3 == 0 { job.group("g") } else { job }
+        if n.is_multiple_of(3) { job.group("g") } else { job }
     };
     submit_all(&stack, (0..2_400).rev().map(numbered)).await;
     for page_size in [7, 1_000] {
